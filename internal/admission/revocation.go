@@ -47,9 +47,10 @@ func SameUser(a, b string) bool { return FoldUser(a) == FoldUser(b) }
 func (r Revocation) Names(grant, key, login, user string) bool {
 	matches := func(named, actual string) bool { return named == "" || named == actual }
 	if r.Grant == ThrowAwayGrants && strings.HasPrefix(grant, strings.TrimSuffix(ThrowAwayGrants, "*")) {
-		grant, user, r.User = ThrowAwayGrants, FoldUser(user), FoldUser(r.User)
+		grant = ThrowAwayGrants
 	}
-	return matches(r.Grant, grant) && matches(r.Key, key) && matches(r.Login, login) && matches(r.User, user)
+	return matches(r.Grant, grant) && matches(r.Key, key) && matches(r.Login, login) &&
+		matches(FoldUser(r.User), FoldUser(user))
 }
 
 // A Certificate is as much of one as a Revocation can bar it by, beside its key.

@@ -20,6 +20,9 @@ func TestABarCoversEverySpellingOfAnAddress(t *testing.T) {
 	} {
 		bar := Revocation{At: at, User: test.barred, Grant: ThrowAwayGrants, Certificates: true}
 		certificate := Node{Revoked: []Revocation{bar}}.Bars(Line{Certificate: &Certificate{ID: test.holder, Issued: at}})
+		if got := (Revocation{At: at, User: test.barred}).Names("debug", "key", "lanyard", test.holder); got != test.want {
+			t.Errorf("a revocation of %s covers %s's grant: %t", test.barred, test.holder, got)
+		}
 		if key := bar.Names("tmp.1", "key", "lanyard", test.holder); certificate != test.want || key != test.want {
 			t.Errorf("a bar of %s covers %s's certificate: %t, and throw-away key: %t", test.barred, test.holder, certificate, key)
 		}

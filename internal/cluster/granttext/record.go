@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"lanyard.dev/lanyard/authkeys"
+	"lanyard.dev/lanyard/internal/admission"
 )
 
 const (
@@ -57,6 +58,9 @@ func (r Record) Cover(grants []authkeys.Grant) []Line {
 
 // Person returns the one name of someone who comes to the cluster both directly and through the hub.
 func Person(name string) string { return cmp.Or(strings.TrimPrefix(name, hubUserPrefix), name) }
+
+// SameOwner reports whether two names stand for one person. An e-mail address may differ in letter case.
+func SameOwner(a, b string) bool { return admission.SameUser(Person(a), Person(b)) }
 
 // A Line is a key line of a grant, with the Record that covers it.
 type Line struct {
@@ -131,9 +135,9 @@ func WithoutOwner(name, text, user string) Edit {
 	lines, _ := Lines(text)
 	owned := map[int]bool{}
 	for _, l := range lines {
-		owned[l.Line] = l.Owner(name) == Person(user)
+		owned[l.Line] = SameOwner(l.Owner(name), user)
 	}
 	return without(text,
 		func(g authkeys.Grant) bool { return owned[g.Line] },
-		func(string) bool { return Line{}.Owner(name) == Person(user) })
+		func(string) bool { return SameOwner(Line{}.Owner(name), user) })
 }

@@ -61,6 +61,15 @@ func TestWhoseGrantItIs(t *testing.T) {
 	}
 }
 
+func TestAnOwnersAddressMayDifferInCase(t *testing.T) {
+	text := `# lanyard-grant {"at":"2026-01-01T00:00:00Z","user":"Ann@Example.com"}` + "\n" + testkeys.Line("a")
+	for user, owns := range map[string]bool{"ann@example.com": true, "lanyard:user:ANN@example.com": true, "anna@example.com": false} {
+		if edit := granttext.WithoutOwner("debug", text, user); edit.Changed != owns {
+			t.Errorf("revoking %s: %+v", user, edit)
+		}
+	}
+}
+
 func FuzzLines(f *testing.F) {
 	f.Add(`# lanyard-grant {"at":"2026-01-01T00:00:00+02:00","by":"x"}` + "\r\n" + testkeys.Line("a"))
 	f.Fuzz(func(t *testing.T, text string) {

@@ -36,7 +36,7 @@ func (v Revocation) Edit(name, text string) granttext.Edit {
 // person's lines by the grant's name alone.
 func (v Revocation) Covers(name, fingerprint string) bool {
 	if v.User != "" {
-		return granttext.Line{}.Owner(name) == granttext.Person(v.User)
+		return granttext.SameOwner(granttext.Line{}.Owner(name), v.User)
 	}
 	return (v.Name != "" && name == v.Name) || slices.Contains(v.Fingerprints, fingerprint)
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"lanyard.dev/lanyard/internal/admission"
 	"lanyard.dev/lanyard/internal/cluster/granttext"
 	"lanyard.dev/lanyard/internal/cluster/health"
 	"lanyard.dev/lanyard/internal/cluster/kube"
@@ -45,8 +44,7 @@ func (v Revocation) Lingering(r receipt.Receipt, removed []string) (reasons []st
 // CoversSession reports whether the revocation names the session's grant, key, authority or person.
 func (v Revocation) CoversSession(s receipt.Session) bool {
 	if v.User != "" && s.User != "" {
-		holder, revoked := granttext.Person(s.User), granttext.Person(v.User)
-		return holder == revoked || s.Authority != "" && admission.SameUser(holder, revoked)
+		return granttext.SameOwner(s.User, v.User)
 	}
 	return v.Covers(s.Grant, s.Fingerprint) || slices.Contains(v.Fingerprints, s.Authority)
 }

@@ -116,14 +116,16 @@ func (a *attempt) judgeRemaining(v nodegrants.Revocation, node kube.Meta, lost f
 	const byKey = "the grant %s still admits %s; 'lanyard revoke --key' removes a key under every name"
 	r, _ := receipt.Of(node)
 	barredLocally := func(key, user string) bool {
-		return slices.ContainsFunc(r.Bars, func(b admission.Revocation) bool { return b.Local && b.Key == key && b.User == user })
+		return slices.ContainsFunc(r.Bars, func(b admission.Revocation) bool {
+			return b.Local && b.Key == key && granttext.SameOwner(b.User, user)
+		})
 	}
 	unbarred := (v.User != "" && !barredLocally("", v.User)) ||
 		slices.ContainsFunc(v.Fingerprints, func(key string) bool { return !barredLocally(key, "") })
 	for _, e := range nodegrants.Entries(node, now) {
 		covered := v.Covers(e.Name, e.Fingerprint)
 		if v.User != "" && e.User != "" {
-			covered = granttext.Person(e.User) == granttext.Person(v.User)
+			covered = granttext.SameOwner(e.User, v.User)
 		}
 		switch {
 		case !e.MayAdmit():
@@ -136,7 +138,7 @@ func (a *attempt) judgeRemaining(v nodegrants.Revocation, node kube.Meta, lost f
 			a.FallShort(fmt.Sprintf(byKey, e.Title(), e.Fingerprint))
 		case lost(e.Fingerprint):
 			a.Notes = nodegrants.Distinct(append(a.Notes, fmt.Sprintf(byKey, e.Title(), e.Fingerprint)))
-		case v.User != "" && e.GrantedBy == granttext.Person(v.User):
+		case v.User != "" && granttext.SameOwner(e.GrantedBy, v.User):
 			a.Notes = nodegrants.Distinct(append(a.Notes, fmt.Sprintf("%s made the grant %s, which stays; check whose key it holds", v.User, e.Name)))
 		}
 	}
