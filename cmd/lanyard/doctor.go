@@ -15,6 +15,7 @@ import (
 	"lanyard.dev/lanyard/internal/cluster/kube"
 	"lanyard.dev/lanyard/internal/cluster/nodegrants"
 	"lanyard.dev/lanyard/internal/command"
+	"lanyard.dev/lanyard/internal/node/config"
 	"lanyard.dev/lanyard/internal/operator/certs"
 	"lanyard.dev/lanyard/internal/operator/fleet"
 )
@@ -29,7 +30,8 @@ func doctorCommand() *cli.Command {
 				"and second ways in. On a node, or with --local, it reads the settings, and logs in to sshd and\n"+
 				"rescue SSH with a throw-away key. It exits 1 if it finds a problem or could not check something.",
 			"lanyard doctor", "lanyard doctor --context prod", "lanyard doctor --local"),
-		Flags: nodesFlags(localFlags(waitFlag(), command.OutputFlag())...),
+		Flags: nodesFlags(waitFlag(), command.OutputFlag(),
+			&cli.BoolFlag{Name: "local", Usage: "examine this machine as a node", DisableDefaultText: true}, config.FileFlag()),
 		Action: func(c *cli.Context) error {
 			aboutCluster := c.Args().Present() ||
 				slices.ContainsFunc([]string{"kubeconfig", "context", "selector", "all"}, c.IsSet)
