@@ -5,7 +5,6 @@ import (
 
 	"lanyard.dev/lanyard/hub/internal/apiproxy"
 	"lanyard.dev/lanyard/hub/internal/certificates"
-	"lanyard.dev/lanyard/hub/internal/core"
 	"lanyard.dev/lanyard/hub/internal/fleetpage"
 	"lanyard.dev/lanyard/hub/internal/gitrelay"
 	"lanyard.dev/lanyard/hub/internal/joins"
@@ -20,11 +19,13 @@ import (
 
 // mountFeatures adds what stands on the inventory, each feature after those it
 // uses. ctx is for start-up only.
-func mountFeatures(ctx context.Context, h *core.Hub, config Config, gitHosts gitrelay.Hosts) error {
+func (s *Server) mountFeatures(ctx context.Context, gitHosts gitrelay.Hosts) error {
+	h, config := s.core, s.config
 	links, err := tunnels.Mount(h, tunnels.Config{PeerListen: config.PeerListen, Database: config.Database})
 	if err != nil {
 		return err
 	}
+	s.links = links
 	gitrelay.Mount(h, links, gitHosts)
 	trail.WatchTunnels(h, links.Holders)
 	if err := jump.Mount(ctx, h, links, jump.Config{

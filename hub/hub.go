@@ -27,6 +27,7 @@ import (
 	"lanyard.dev/lanyard/hub/internal/pki"
 	"lanyard.dev/lanyard/hub/internal/store"
 	"lanyard.dev/lanyard/hub/internal/trail"
+	"lanyard.dev/lanyard/hub/internal/tunnels"
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 	"lanyard.dev/lanyard/tunnel"
 )
@@ -41,6 +42,7 @@ var ErrRestored = errors.New("a backup was restored")
 type Server struct {
 	config      Config
 	core        *core.Hub
+	links       *tunnels.Service
 	certificate pki.Source
 	// ownCertificate is from the hub's own CA, for all its URLs.
 	ownCertificate  pki.Source
@@ -116,7 +118,7 @@ func (s *Server) prepare(ctx context.Context) (err error) {
 	if err := deploykeys.Mount(s.core, cmp.Or(config.GitHosts, filepath.Join(config.DataDir, gitHostsFile)), config.GitHosts != ""); err != nil {
 		return err
 	}
-	return mountFeatures(ctx, s.core, *config, gitHosts)
+	return s.mountFeatures(ctx, gitHosts)
 }
 
 // stopAtRestore ends the hub when its keys, and all else it has read, may no longer be the database's.
@@ -163,8 +165,9 @@ func (s *Server) Run(ctx context.Context) error {
 	api, metrics := s.httpServer(alive, moves.RedirectBrowsers(s.core, s.core)), s.httpServer(alive,
 		s.core.MetricsHandler())
 	api.TLSConfig = &tls.Config{
-		MinVersion:     tls.VersionTLS12,
-		GetCertificate: s.certificateFor,
+		MinVersion:         tls.VersionTLS12,
+		GetCertificate:     s.certificateFor,
+		GetConfigForClient: s.links.PaceHandshake,
 	}
 
 	group, stopping := errgroup.WithContext(ctx)

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -257,8 +258,8 @@ func (c *Client) handshake(ctx context.Context) (*wire, *websocket.Conn, error) 
 	if dialer.Proxy == nil {
 		dialer.Proxy = http.ProxyFromEnvironment
 	}
-	if dialer.TLSClientConfig != nil {
-		dialer.TLSClientConfig.NextProtos = nil // a configuration shared with net/http offers HTTP/2
+	if config := dialer.TLSClientConfig; config != nil && !leadsToHTTP1(config.NextProtos) {
+		config.NextProtos = nil
 	}
 	ws, response, err := dialer.DialContext(ctx, "wss://"+rest, header) //nolint:bodyclose // the body is in memory
 	if err != nil && response != nil {
@@ -273,6 +274,11 @@ func (c *Client) handshake(ctx context.Context) (*wire, *websocket.Conn, error) 
 		return nil, nil, fmt.Errorf("the server does not speak %s or %s", protocolV2, protocolV1)
 	}
 	return w, ws, nil
+}
+
+// leadsToHTTP1 is false for a configuration shared with net/http, which offers HTTP/2.
+func leadsToHTTP1(offered []string) bool {
+	return slices.Contains(offered, "http/1.1") && !slices.Contains(offered, "h2")
 }
 
 // answer runs the agent's end of one stream.

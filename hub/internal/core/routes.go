@@ -41,6 +41,8 @@ type Route struct {
 	// limit, and the body is left unread and unlimited. A signature covers no
 	// body there. A Public stream has no rate limit either; see Hub.Allow.
 	Stream bool
+	// Queue, unless nil, decides when the caller's credentials are checked. It is for a Stream that crowds call at once.
+	Queue func(ctx context.Context, check func() error) error
 }
 
 // RawHandler writes its own reply, or returns an error before writing any. A
@@ -110,7 +112,7 @@ func (h *Hub) add(op operation, handle RawHandler) {
 			w.Header().Set("X-Content-Type-Options", "nosniff")
 		}
 		r := &Request{Request: req, Address: h.ClientAddress(req), hub: h}
-		err := h.admit(r, op.Route)
+		err := h.admitInQueue(r, op.Route)
 		if err == nil {
 			err = handle(w, r)
 		}
@@ -119,6 +121,15 @@ func (h *Hub) add(op operation, handle RawHandler) {
 			result = string(h.refuse(w, r, op.ContentType, err).Code)
 		}
 		h.requests.WithLabelValues(op.Pattern, result).Inc()
+	})
+}
+
+func (h *Hub) admitInQueue(r *Request, route Route) error {
+	if route.Queue == nil {
+		return h.admit(r, route)
+	}
+	return briefly(r.Context(), func(ctx context.Context) error {
+		return route.Queue(ctx, func() error { return h.admit(r, route) })
 	})
 }
 

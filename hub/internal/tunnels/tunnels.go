@@ -42,6 +42,7 @@ type Service struct {
 
 	turns      turns
 	allowances allowances
+	arriving   chan struct{} // the head of the queue of handshakes
 
 	streams *prometheus.CounterVec
 	outages outageWatch
@@ -55,7 +56,7 @@ type Service struct {
 // Mount adds the tunnels' routes and workers to h.
 func Mount(h *core.Hub, config Config) (*Service, error) {
 	s := &Service{
-		hub: h, clusters: map[string]clusterLinks{},
+		hub: h, clusters: map[string]clusterLinks{}, arriving: make(chan struct{}, parallelArrivals),
 		streams: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "lanyard_hub_streams_total", Help: "Streams asked of this replica, by the path they took; none if they failed.",
 		}, []string{"path"}),
@@ -69,7 +70,7 @@ func Mount(h *core.Hub, config Config) (*Service, error) {
 	}
 
 	h.HandleRaw(core.Route{
-		Pattern: "GET " + hubapi.TunnelPath, Access: core.Agent, Stream: true, Status: 101,
+		Pattern: "GET " + hubapi.TunnelPath, Access: core.Agent, Stream: true, Status: 101, Queue: s.inArrivalsTurn,
 		Summary: "Open an agent's tunnel, a WebSocket",
 	}, s.accept)
 	core.Handle(h, core.Route{

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -22,6 +24,10 @@ const (
 	// parameter "to" has the hub accept only keys that may enter that node.
 	JumpPath = "/v1/ssh/connect"
 )
+
+// NodeTunnelALPN is offered, and never chosen, in the TLS handshake of a node's tunnel. It lets a busy hub queue
+// that handshake behind people's.
+const NodeTunnelALPN = "lanyard-node"
 
 // The ports that stand for a node's sshd and rescue SSH, wherever those listen.
 const (
@@ -205,6 +211,9 @@ func (c *Client) Tunnel(target string) *tunnel.Client {
 		URL: c.URL() + target, TLS: c.TLSConfig(), Dial: c.config.Dial,
 		Header: func(ctx context.Context) (http.Header, error) { return c.Header(ctx, http.MethodGet, target, nil) },
 	}
+	if signer := c.config.Signer; signer != nil && signer.Identity.IsNode() {
+		client.TLS.NextProtos = []string{"http/1.1", NodeTunnelALPN}
+	}
 	if c.config.Dial != nil {
 		client.Proxy = http.ProxyURL(nil)
 	}
@@ -215,6 +224,10 @@ func (c *Client) Tunnel(target string) *tunnel.Client {
 func (c *Client) TunnelError(err error) error {
 	if status, ok := errors.AsType[*tunnel.StatusError](err); ok {
 		return c.Refusal(&http.Response{StatusCode: status.Code, Body: io.NopCloser(strings.NewReader(status.Body))})
+	}
+	// TLS has no alert for being busy.
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" && alert.Err.Error() == "tls: internal error" {
+		err = fmt.Errorf("%w, as when more agents connect at once than it can take", err)
 	}
 	return c.explain(err)
 }
