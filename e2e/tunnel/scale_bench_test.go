@@ -13,16 +13,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sys/unix"
 
 	"lanyard.dev/lanyard/e2e/hublab"
 	"lanyard.dev/lanyard/e2e/lab"
 	"lanyard.dev/lanyard/e2e/simfleet"
 	"lanyard.dev/lanyard/hub/hubtest"
+	"lanyard.dev/lanyard/internal/backoff"
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 	"lanyard.dev/lanyard/internal/hubproto/linkproto"
 	"lanyard.dev/lanyard/internal/testutil/testkeys"
@@ -41,7 +44,7 @@ var usualView = func() linkproto.View {
 }()
 
 // runFleet is a process with one cluster's agents, since one process may not have descriptors for all. It takes the
-// cluster's id and size, and the addresses of replicas to try in turn. It answers each line with its counts.
+// cluster's id, its size, its own address, and those of replicas to try in turn. It answers each line with its counts.
 func runFleet(args []string) error {
 	size, err := strconv.Atoi(args[1])
 	if err != nil {
@@ -51,9 +54,10 @@ func runFleet(args []string) error {
 	if err != nil {
 		return err
 	}
+	dialer := dialerFrom(args[2])
 	dial := func(ctx context.Context, network, _ string) (conn net.Conn, err error) {
-		for _, address := range args[2:] {
-			if conn, err = (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, address); err == nil {
+		for _, address := range args[3:] {
+			if conn, err = dialer.DialContext(ctx, network, address); err == nil {
 				break
 			}
 		}
@@ -68,6 +72,19 @@ func runFleet(args []string) error {
 		fmt.Println(fleet.Counts())
 	}
 	return errors.New("the benchmark has ended")
+}
+
+// dialerFrom gives a cluster its own ports. One address has only 28,000 towards a replica, and Linux takes
+// milliseconds to find a free one when most are in use or were so a minute ago.
+func dialerFrom(address string) *net.Dialer {
+	return &net.Dialer{
+		KeepAlive: -1, LocalAddr: &net.TCPAddr{IP: net.ParseIP(address)},
+		Control: func(_, _ string, socket syscall.RawConn) error {
+			return socket.Control(func(fd uintptr) {
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) // it only saves time
+			})
+		},
+	}
 }
 
 // A simulation is real replicas of the hub, and simulated clusters that are spread over them.
@@ -105,7 +122,7 @@ func (s *simulation) addCluster(size int) {
 	id, home := fmt.Sprint("c", len(s.fleets)), s.replicas[len(s.fleets)%len(s.replicas)]
 	self, err := os.Executable()
 	must(s.b, err)
-	cmd := exec.Command(self, "fleet", id, strconv.Itoa(size), home.Addr)
+	cmd := exec.Command(self, "fleet", id, strconv.Itoa(size), fmt.Sprint("127.0.1.", 1+len(s.fleets)), home.Addr)
 	if s.failOver {
 		cmd.Args = append(cmd.Args, s.replicas[len(s.replicas)-1].Addr)
 	}
@@ -172,6 +189,26 @@ func (s *simulation) measureOpen(all results, metric string) {
 		}
 		all.add(metric, millis(percentile(samples, 50)))
 	}
+}
+
+// slowestRequestDuring has the admin ask the first replica for its tenants every second, on a new connection.
+func (s *simulation) slowestRequestDuring(wait func()) (slowest time.Duration) {
+	ctx, stop := context.WithCancel(s.b.Context())
+	defer stop()
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		for admin := s.replicas[0].Admin; backoff.Sleep(ctx, time.Second); admin.Close() {
+			began := time.Now()
+			if _, err := admin.Tenants(s.b.Context()); err != nil {
+				s.b.Errorf("a request failed while the tunnels returned: %v", err)
+			}
+			slowest = max(slowest, time.Since(began))
+		}
+	})
+	wait()
+	stop()
+	asking.Wait()
+	return slowest
 }
 
 // usage returns the resident memory and processor time of those replicas together, by their own metrics.
@@ -241,7 +278,7 @@ func (s *simulation) measureScale(b *testing.B, defaultTotal string) {
 	} else {
 		s.replicas[0].Restart(b)
 	}
-	s.awaitReady(lost + orphans)
+	all.add("slowest-request-meanwhile-ms", millis(s.slowestRequestDuring(func() { s.awaitReady(lost + orphans) })))
 	all.add("all-back-s", time.Since(killed).Seconds())
 	s.open(s.nodes[0])
 	kib, _ := s.usage(s.replicas)
