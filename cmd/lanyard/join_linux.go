@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -67,6 +68,9 @@ func joinMachine(c *cli.Context) error {
 			return printResult(c, hubapi.None{}, err, "%s", strings.TrimSpace(configuration))
 		}
 		node, err = machine.Join(c.Context, plan)
+	}
+	if errors.Is(err, join.ErrDryRun) {
+		return printResult(c, hubapi.None{}, nil, "%v.", err)
 	}
 	return printResult(c, hubapi.None{}, err, "This machine has joined as %s.", node)
 }

@@ -6,7 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 
 	"github.com/spf13/pflag"
 )
@@ -18,6 +18,10 @@ type kubeadmOptions struct {
 	// flags stay on the command line.
 	flags      []string
 	skipPhases []string
+	// logFlags names those in flags that only some versions of kubeadm have.
+	logFlags []string
+	// dryRun says that kubeadm will succeed without joining.
+	dryRun bool
 }
 
 func parseKubeadmArgs(args []string) (o kubeadmOptions, err error) {
@@ -27,15 +31,20 @@ func parseKubeadmArgs(args []string) (o kubeadmOptions, err error) {
 	set.StringVar(&o.patches, "patches", "", "")
 	set.StringSliceVar(&o.skipPhases, "skip-phases", nil, "")
 	ignored := set.StringSlice("ignore-preflight-errors", nil, "")
-	rootfs := set.String("rootfs", "", "")
-	verbosity := set.Uint16P("v", "v", 0, "")
-	if err = set.Parse(args); err == nil && set.NArg() > 0 {
-		err = fmt.Errorf("unexpected argument %q", set.Arg(0))
+	set.String("rootfs", "", "")
+	set.Int32P("v", "v", 0, "")
+	dryRun, help := set.Bool("dry-run", false, ""), set.BoolP("help", "h", false, "")
+	set.String("log-file", "", "")
+	set.Bool("skip-headers", false, "")
+	set.Bool("skip-log-headers", false, "")
+	// kubeadm takes one endpoint, which the configuration overrules, or its subcommand.
+	if err = set.Parse(args); err == nil && set.NArg() > 1 && set.Arg(0) != "phase" {
+		err = fmt.Errorf("unexpected argument %q", set.Arg(1))
 	}
 	if err != nil {
-		return o, fmt.Errorf("kubeadm's arguments: %w. Only --cri-socket, --patches, --ignore-preflight-errors, "+
-			"--skip-phases, --rootfs and -v can follow --. Put --node-name before it; "+
-			"for anything else, edit what --print gives", err)
+		return o, fmt.Errorf("kubeadm's arguments: %w. kubeadm gets a configuration file, so of its flags only "+
+			"--cri-socket, --patches, --ignore-preflight-errors, --skip-phases, --dry-run, --rootfs and -v "+
+			"can follow --. Put --node-name before it; for anything else, edit what --print gives", err)
 	}
 	if set.Changed("cri-socket") && o.criSocket == "" || set.Changed("patches") && o.patches == "" {
 		return o, errors.New("kubeadm's --cri-socket and --patches cannot be empty")
@@ -46,12 +55,15 @@ func parseKubeadmArgs(args []string) (o kubeadmOptions, err error) {
 	for _, check := range *ignored {
 		o.flags = append(o.flags, "--ignore-preflight-errors="+check)
 	}
-	if set.Changed("rootfs") {
-		o.flags = append(o.flags, "--rootfs="+*rootfs)
+	logFlags := []string{"log-file", "skip-headers", "skip-log-headers"}
+	for _, name := range append([]string{"rootfs", "v", "dry-run", "help"}, logFlags...) {
+		if set.Changed(name) {
+			o.flags = append(o.flags, "--"+name+"="+set.Lookup(name).Value.String())
+		}
 	}
-	if set.Changed("v") {
-		o.flags = append(o.flags, "--v="+strconv.Itoa(int(*verbosity)))
-	}
+	o.flags = append(o.flags, set.Args()...)
+	o.logFlags = slices.DeleteFunc(logFlags, func(name string) bool { return !set.Changed(name) })
+	o.dryRun = *dryRun || *help
 	return o, nil
 }
 

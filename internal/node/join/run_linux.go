@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,8 +28,14 @@ type Machine struct {
 	root string // under which tests have the kubelet's files read
 }
 
+// ErrDryRun says that kubeadm succeeded, but was asked only to show something.
+var ErrDryRun = errors.New("kubeadm made a dry run, so this machine has not joined")
+
 // Join returns the Node's name once kubeadm has made it.
 func (m Machine) Join(ctx context.Context, plan Plan) (node string, err error) {
+	if err := checkKubeadmArgs(ctx, plan.KubeadmArgs); err != nil {
+		return "", Refusal{err}
+	}
 	err = m.withJoin(ctx, func(f folder, earlier *state) error {
 		s := adopt(earlier, plan)
 		if s != earlier {
@@ -176,6 +183,8 @@ func (m Machine) carryOn(ctx context.Context, f folder, s *state) error {
 	err := m.becomeNode(ctx, a)
 	if _, refused := errors.AsType[Refusal](err); refused {
 		return errors.Join(err, atomicfile.Remove(f.path(resumeFile)))
+	} else if errors.Is(err, ErrDryRun) { // the state stays, so that the approval holds for the real join
+		return cmp.Or(atomicfile.Remove(f.path(resumeFile)), err)
 	} else if ctx.Err() != nil {
 		return errors.New("interrupted; the join goes on at the next boot or 'lanyard join --resume', unless you run 'lanyard join --cancel'")
 	} else if err != nil {
@@ -202,9 +211,6 @@ func (m Machine) becomeNode(ctx context.Context, a *applicant) error {
 		}
 	}
 	options, err := parseKubeadmArgs(a.Plan.KubeadmArgs)
-	if err == nil {
-		err = checkPhases(ctx, options.skipPhases)
-	}
 	if err != nil {
 		return Refusal{err}
 	}
@@ -223,12 +229,14 @@ func (m Machine) becomeNode(ctx context.Context, a *applicant) error {
 			}
 		}
 		kubeconfig = credential.Kubeconfig()
-		a.Token, _, _ = strings.Cut(credential.Token, ".")
+		if !options.dryRun { // which spends no token
+			a.Token, _, _ = strings.Cut(credential.Token, ".")
+		}
 	}
 	if err := checkMachine(a.state); err != nil { // the wait may have been long
 		return err
 	}
-	a.Begun = true
+	a.Begun = a.Begun || !options.dryRun
 	f := a.folder
 	configuration := kubeadmConfig(a.Node, byFile(f.path(discoveryFile)), options)
 	err = errors.Join(f.write(discoveryFile, kubeconfig), f.write(configFile, configuration), f.save(a.state))
@@ -236,16 +244,26 @@ func (m Machine) becomeNode(ctx context.Context, a *applicant) error {
 		return err
 	}
 	a.say("Running kubeadm join.")
-	return runKubeadm(ctx, m.Progress, append([]string{"join", "--config", f.path(configFile)}, options.flags...))
+	err = runKubeadm(ctx, m.Progress, append([]string{"join", "--config", f.path(configFile)}, options.flags...))
+	if err == nil && options.dryRun {
+		return ErrDryRun
+	}
+	return err
 }
 
-// checkPhases refuses a phase that this machine's kubeadm does not have. With no help to read, kubeadm decides.
-func checkPhases(ctx context.Context, phases []string) error {
-	if len(phases) == 0 {
-		return nil
+// checkKubeadmArgs refuses a phase or flag that this machine's kubeadm lacks. With no help to read, kubeadm decides.
+func checkKubeadmArgs(ctx context.Context, args []string) error {
+	options, err := parseKubeadmArgs(args)
+	if err != nil || len(options.skipPhases)+len(options.logFlags) == 0 {
+		return err
 	}
 	help, _ := exec.CommandContext(ctx, "kubeadm", "join", "--help").Output()
-	for _, phase := range phases {
+	for _, name := range options.logFlags {
+		if len(help) > 0 && !strings.Contains(string(help), "--"+name+" ") {
+			return fmt.Errorf("kubeadm join has no flag --%s; 'kubeadm join --help' lists them", name)
+		}
+	}
+	for _, phase := range options.skipPhases {
 		if top, _, _ := strings.Cut(phase, "/"); len(help) > 0 && !strings.Contains(string(help), "\n"+top+" ") {
 			return fmt.Errorf("kubeadm join has no phase %q; 'kubeadm join --help' lists them", phase)
 		}
