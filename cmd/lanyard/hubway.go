@@ -43,7 +43,6 @@ func reviewHub(c *cli.Context, f *fleet.Fleet, findings []fleet.Finding) []fleet
 	for _, node := range f.Nodes {
 		nodes = append(nodes, reach.FromKubernetes(node))
 	}
-	hubssh.ExplainFrom(findings, nodes)
 	if hub, err := namedHub(c); err != nil {
 		say(c, "the way through the hub was not checked: %v", err)
 	} else if hub != nil {

@@ -204,7 +204,8 @@ func fromAtBothPlaces(t *testing.T, s *site) {
 	s.mustEnter(t, both, s.a)
 	s.mustRefuse(t, relayOnly, s.a, "from= does not match "+lab.Addr)
 	s.mustRefuse(t, clientOnly, s.a, "lanyard@"+hostName(s.a)+": Permission denied")
-	expect(t, s.try(t, "lanyard", "check", "--key", clientOnly.Path+".pub", s.a.Name), 0, "must match both", "it lacks 127.0.0.1")
+	expect(t, s.try(t, "lanyard", "check", "--key", clientOnly.Path+".pub", s.a.Name), 1,
+		"would see you is not known", "must match both", "it lacks 127.0.0.1")
 }
 
 // flood has one key hold all the connections it may, none logged in, which puts sshd past its MaxStartups.

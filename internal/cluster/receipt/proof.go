@@ -150,6 +150,8 @@ type Trial struct {
 	// AtSource is Failed or Unproven, for SourceCause, if sshd is stricter with the question's Source than with the node.
 	AtSource    Outcome `json:"atSource,omitempty"`
 	SourceCause string  `json:"sourceCause,omitempty"`
+	// AddressRule names what may refuse a client at another address than the node's, if anything does.
+	AddressRule string `json:"addressRule,omitempty"`
 	// NoSudo says why sudo failed, for a login that should have it.
 	NoSudo string `json:"noSudo,omitempty"`
 	// Offers has an Offer for each key of the question, and Rejection explains the first that was Rejected.

@@ -91,6 +91,16 @@ func (r *reader) accountStack(text string, depth int) ([]rule, error) {
 	return stack, nil
 }
 
+// MayUse reports whether sshd's account rules may run the module.
+func MayUse(module string) bool {
+	r := new(reader)
+	text, _, _ := r.siteText()
+	stack, _ := r.accountStack(text, 0)
+	return slices.ContainsFunc(stack, func(current rule) bool {
+		return strings.EqualFold(current[1], "substack") || strings.Contains(strings.Join(current, " "), module)
+	})
+}
+
 // heedsBoot reports whether the rule is a pam_nologin that looks at /run/nologin.
 func (r rule) heedsBoot() bool {
 	return slices.ContainsFunc(r, func(word string) bool { return strings.HasSuffix(word, "pam_nologin.so") }) &&

@@ -12,6 +12,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -124,6 +126,29 @@ func (s Server) MaySet(keyword, value string) bool {
 		given := strings.Join(words.Split(withoutComment(d.value)), " ")
 		return strings.EqualFold(d.keyword, keyword) && strings.EqualFold(given, value)
 	})
+}
+
+var (
+	addressCriterion = regexp.MustCompile(`(?i)\s(?:address|host|localaddress|rdomain)[\s=]`)
+	userCriterion    = regexp.MustCompile(`(?i)\suser[\s=]+"?([^\s"]+)`)
+)
+
+// SetByAddress returns the first of the keywords that a Match on addresses may set for the login, or "".
+func (s Server) SetByAddress(login string, keywords []string) string {
+	site, _ := s.site()
+	names := func(pattern string) bool {
+		matches, _ := path.Match(pattern, login)
+		return matches
+	}
+	for _, d := range site.directives {
+		i := slices.IndexFunc(keywords, func(keyword string) bool { return strings.EqualFold(keyword, d.keyword) })
+		users := userCriterion.FindStringSubmatch(d.criteria)
+		forLogin := users == nil || slices.ContainsFunc(strings.Split(users[1], ","), names)
+		if i >= 0 && forLogin && addressCriterion.MatchString(d.criteria) {
+			return keywords[i]
+		}
+	}
+	return ""
 }
 
 // Declared returns the ports and host keys that the files name, for when sshd cannot be asked.

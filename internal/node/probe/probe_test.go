@@ -154,3 +154,33 @@ func TestSettingsForTheCallersAddress(t *testing.T) {
 		}
 	}
 }
+
+func TestARuleOnAddressesIsReportedWithoutTheCallersAddress(t *testing.T) {
+	if wrapped() || accessByOrigin("lanyard") {
+		t.Skip("this machine has rules of its own")
+	}
+	for _, c := range []struct{ config, allowUsers, want string }{
+		{"", "", ""},
+		{"", "lanyard root@10.*", ""},
+		{"", "lanyard@10.*", "AllowUsers"},
+		{"Match Address 10.0.0.0/8\nPasswordAuthentication yes\nPermitRootLogin yes", "", ""},
+		{"Match Group sftp\nForceCommand internal-sftp", "", ""},
+		{"Match User git,backup Address 10.*\nForceCommand x", "", ""},
+		{"Match Address 10.*\nBanner none\nMatch all\nDenyUsers x", "", ""},
+		{"Match Address *,!10.*\nDenyUsers *", "", "DenyUsers"},
+		{"match user git,lan* host=*.test\npubkeyauthentication no", "", "PubkeyAuthentication"},
+		{"Match LocalAddress 127.0.0.1\nForceCommand x", "", "ForceCommand"},
+	} {
+		atSSHD := trial{
+			Trial: receipt.Trial{Login: "lanyard", Outcome: receipt.Entered, Address: "192.0.2.2:22"},
+			sshd:  sshd.Server{Config: filepath.Join(t.TempDir(), "config")}, settings: sshd.Settings{"allowusers": {c.allowUsers}},
+		}
+		if err := os.WriteFile(atSSHD.sshd.Config, []byte(c.config+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		atSSHD.judgeSource(t.Context(), netip.Addr{})
+		if got := atSSHD.AddressRule; !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}

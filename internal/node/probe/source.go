@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"lanyard.dev/lanyard/internal/cluster/receipt"
+	"lanyard.dev/lanyard/internal/host/pam"
 	"lanyard.dev/lanyard/internal/host/sshd"
 	"lanyard.dev/lanyard/internal/sourcematch"
 )
@@ -17,7 +18,10 @@ import (
 // The caller offers no key itself, since sshd and fail2ban would count that against its address.
 func (t *trial) judgeSource(ctx context.Context, source netip.Addr) {
 	local, err := netip.ParseAddrPort(t.Address)
-	if t.Rescue || t.Outcome != receipt.Entered || !source.IsValid() || err != nil {
+	if t.Rescue || t.Outcome != receipt.Entered || err != nil {
+		return
+	}
+	if t.AddressRule = t.addressRule(); !source.IsValid() {
 		return
 	}
 	settingsFor := func(client netip.Addr) (sshd.Settings, error) {
@@ -31,7 +35,35 @@ func (t *trial) judgeSource(ctx context.Context, source netip.Addr) {
 	// A running sshd may outlive the files that it has read, of which doctor warns.
 	if err == nil {
 		t.AtSource, t.SourceCause = compareSettings(tried, callers, t.Login, source)
+	} else if t.AddressRule != "" {
+		t.AtSource = receipt.Unproven
+		t.SourceCause = t.AddressRule + " depends on the client's address, and sshd does not tell its settings for yours"
 	}
+}
+
+// restricting are the keywords whose effect on a login only a trial would show.
+var restricting = []string{
+	"AllowGroups", "DenyGroups", "AuthenticationMethods", "ForceCommand", "ChrootDirectory", "RevokedKeys", "PAMServiceName",
+	"PubkeyAcceptedAlgorithms", "PubkeyAcceptedKeyTypes", "CASignatureAlgorithms", "RequiredRSASize",
+}
+
+// addressRule names a rule by which the login may fail from another address than the node's, or returns "".
+func (t *trial) addressRule() string {
+	keywords := []string{"PubkeyAuthentication", "RefuseConnection", "MaxSessions", "AllowUsers", "DenyUsers"}
+	if t.Login == "root" {
+		keywords = append(keywords, "PermitRootLogin")
+	}
+	switch keyword := t.sshd.SetByAddress(t.Login, append(keywords, restricting...)); {
+	case keyword != "":
+		return "sshd's " + keyword + " in a Match block"
+	case usersByOrigin(t.settings, t.Login):
+		return "sshd's AllowUsers or DenyUsers"
+	case accessByOrigin(t.Login) && pam.MayUse("pam_access.so"):
+		return "/etc/security/access.conf"
+	case wrapped():
+		return "/etc/hosts.allow or hosts.deny"
+	}
+	return ""
 }
 
 // compareSettings takes the settings under which the login worked, and those for the caller.
@@ -57,10 +89,7 @@ func compareSettings(tried, callers sshd.Settings, login string, source netip.Ad
 	default:
 		return receipt.Failed, refuses + "AllowUsers leaves it out"
 	}
-	for _, keyword := range []string{
-		"AllowGroups", "DenyGroups", "AuthenticationMethods", "ForceCommand", "ChrootDirectory", "RevokedKeys", "PAMServiceName",
-		"PubkeyAcceptedAlgorithms", "PubkeyAcceptedKeyTypes", "CASignatureAlgorithms", "RequiredRSASize",
-	} {
+	for _, keyword := range restricting {
 		value := callers.Get(keyword)
 		if value != tried.Get(keyword) && !slices.Contains([]string{"", "none", "any", "publickey"}, value) {
 			return receipt.Unproven, fmt.Sprintf("a Match block sets sshd's %s for your address, %s, and the login was tried from the node's", keyword, source)

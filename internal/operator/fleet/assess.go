@@ -216,8 +216,12 @@ func (a assessment) ruleOn(t receipt.Trial, id Identity, e nodegrants.Entry) rul
 	case address.Addr().IsLoopback() && !a.knowsHub:
 		return rule(No, t.Server()+" answers only on loopback, and the node knows no hub")
 	case id.sourceLimited() && !a.source.IsValid():
-		return rule(Unknown, "the certificate admits only from "+id.Certificate.CriticalOptions["source-address"]+
-			", and the address at which the node would see you is not known")
+		return rule(Unknown, "the certificate admits only from "+id.Certificate.CriticalOptions["source-address"]+hiddenSource)
+	case id.Fingerprint != "" && !a.source.IsValid() && e.From != "" && e.From != "*":
+		doubt := "the grant " + e.Title() + " admits only from " + e.From + hiddenSource
+		return rule(Unknown, append([]string{doubt}, a.fromThroughHub(e)...)...)
+	case id.Fingerprint != "" && t.AddressRule != "" && (!a.source.IsValid() || a.source != a.question.Source):
+		return rule(Unknown, t.AddressRule+" depends on the client's address"+hiddenSource)
 	}
 	yes := rule(Yes)
 	// Asked about anyone, it does not matter that the caller is shut out.
@@ -236,6 +240,21 @@ func (a assessment) ruleOn(t receipt.Trial, id Identity, e nodegrants.Entry) rul
 		yes.remarks = append(yes.remarks, "no certificate of the authority "+e.Title()+" was tried; --key takes one")
 	}
 	return yes
+}
+
+const hiddenSource = ", and the address at which the node would see you is not known"
+
+// fromThroughHub explains, if the node knows a hub, that a from= is judged twice on the way through it.
+func (a assessment) fromThroughHub(e nodegrants.Entry) []string {
+	if e.From == "" || !a.knowsHub {
+		return nil
+	}
+	remark := "through the hub, the from= of the grant " + e.Title() + " must match both your address, at the hub, " +
+		"and the relay's, at sshd: 127.0.0.1 for the node's own tunnel, or else another node's"
+	if !sourcematch.From(e.From, netip.AddrFrom4([4]byte{127, 0, 0, 1})) {
+		remark += "; it lacks 127.0.0.1"
+	}
+	return []string{remark}
 }
 
 // hostName matches a from= that has a name among its entries.
@@ -278,6 +297,7 @@ func (a assessment) warnings(ways []nodegrants.Entry) (warnings []string) {
 		if e.From != "" && (!a.source.IsValid() || sourcematch.From(e.From, a.source)) { // or else ruleOnSource has said it
 			warnings = append(warnings, fmt.Sprintf("the grant %s admits only from %s", e.Title(), e.From))
 		}
+		warnings = append(warnings, a.fromThroughHub(e)...)
 		if e.Command != "" {
 			warnings = append(warnings, fmt.Sprintf("the grant %s runs only its forced command", e.Title()))
 		}

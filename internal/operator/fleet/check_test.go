@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"encoding/json"
 	"net/netip"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"lanyard.dev/lanyard/internal/cluster/health"
 	"lanyard.dev/lanyard/internal/cluster/kube"
 	"lanyard.dev/lanyard/internal/cluster/receipt"
+	"lanyard.dev/lanyard/internal/hubproto/linkproto"
 	"lanyard.dev/lanyard/internal/testutil/testkeys"
 )
 
@@ -126,7 +128,48 @@ func TestTheCallersAddressCountsOnlyForAKeyAndOnceConfirmed(t *testing.T) {
 		t.Errorf("for anyone: %+v", got)
 	}
 	seen.source = netip.Addr{} // as behind a jump host
-	if got := assess(node, Question{Identities: []Identity{{Fingerprint: testkeys.Fingerprint("alice")}}}, seen, now); got.Verdict != Yes {
+	alice := Question{Identities: []Identity{{Fingerprint: testkeys.Fingerprint("alice")}}}
+	if got := assess(answering("", nil), alice, seen, now); got.Verdict != Yes {
 		t.Errorf("from an unknown address: %+v", got)
+	}
+}
+
+func TestARuleOnAddressesIsUnknownWhileTheCallersIsHidden(t *testing.T) {
+	alice := Question{Identities: []Identity{{Fingerprint: testkeys.Fingerprint("alice")}}}
+	var ruled receipt.Trial
+	if err := json.Unmarshal([]byte(`{"outcome":"entered","offers":"y","addressRule":"AllowUsers"}`), &ruled); err != nil {
+		t.Fatal(err)
+	}
+	hidden := func(trials ...receipt.Trial) evidence {
+		seen := tried(trials...)
+		seen.source = netip.Addr{}
+		return seen
+	}
+	mispredicted := tried(ruled)
+	mispredicted.source = netip.MustParseAddr("192.0.2.8")
+	for _, c := range []struct {
+		name, options string
+		q             Question
+		seen          evidence
+		want          Verdict
+		says          string
+	}{
+		{"no rule", "", alice, hidden(atSSHD), Yes, ""},
+		{"from= anywhere", `from="*"`, alice, hidden(atSSHD), Yes, ""},
+		{"from=", `from="10.*"`, alice, hidden(atSSHD, atRescue), Unknown, "only from 10.*, and the address"},
+		{"from=, through the hub", `from="10.*"`, alice, hidden(atSSHD), Unknown, "it lacks 127.0.0.1"},
+		{"from=, for anyone", `from="10.*"`, Question{}, hidden(atSSHD), Yes, "only from 10.*"},
+		{"sshd's rule", "", alice, hidden(ruled), Unknown, "AllowUsers"},
+		{"sshd's rule, for anyone", "", Question{}, hidden(ruled), Yes, ""},
+		{"sshd's rule, with rescue SSH", "", alice, hidden(ruled, atRescue), Yes, "AllowUsers"},
+		{"sshd's rule, judged for the caller", "", alice, tried(ruled), Yes, ""},
+		{"sshd's rule, judged for another address", "", alice, mispredicted, Unknown, "AllowUsers"},
+	} {
+		node := answering(c.options, nil)
+		node.Annotations[linkproto.Annotation] = linkproto.Announcement{URL: "https://hub", Cluster: "prod"}.String()
+		got := assess(node, c.q, c.seen, now)
+		if said := strings.Join(append(got.Reasons, got.Warnings...), "\n"); got.Verdict != c.want || !strings.Contains(said, c.says) {
+			t.Errorf("%s: got %s, %q; want %s, %q", c.name, got.Verdict, said, c.want, c.says)
+		}
 	}
 }

@@ -3,36 +3,12 @@ package hubssh
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"lanyard.dev/lanyard/internal/cluster/nodegrants"
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 	"lanyard.dev/lanyard/internal/operator/fleet"
-	"lanyard.dev/lanyard/internal/operator/reach"
-	"lanyard.dev/lanyard/internal/sourcematch"
 )
-
-// ExplainFrom warns, for the nodes that know a hub, that a from= is judged twice on the way through it.
-func ExplainFrom(findings []fleet.Finding, nodes []reach.Node) {
-	hubs := map[string]string{}
-	for _, n := range nodes {
-		hubs[n.Name] = n.Hub
-	}
-	for i, f := range findings {
-		for _, way := range f.Ways {
-			if way.From == "" || hubs[f.Node] == "" {
-				continue
-			}
-			warning := "through the hub, the from= of the grant " + way.Title() + " must match both your address, at the hub, and the relay's, at sshd: " +
-				"127.0.0.1 for the node's own tunnel, or else another node's"
-			if !sourcematch.From(way.From, netip.AddrFrom4([4]byte{127, 0, 0, 1})) {
-				warning += "; it lacks 127.0.0.1"
-			}
-			findings[i].Warnings = append(findings[i].Warnings, warning)
-		}
-	}
-}
 
 // Review warns where a login that would work directly would not through the hub.
 func (w HubRoute) Review(ctx context.Context, findings []fleet.Finding) {
