@@ -76,7 +76,7 @@ func firstComplaint(log string) string {
 	return "nothing within " + knockTimeout.String()
 }
 
-// SourceFor returns the address from which this machine reaches an IP address, or zero if NAT is known to hide it.
+// SourceFor returns the address from which this machine reaches an IP address, or zero if NAT may hide it.
 // It asks the routing table, and sends nothing.
 func SourceFor(host string) netip.Addr {
 	target, err := netip.ParseAddr(host)
@@ -89,8 +89,23 @@ func SourceFor(host string) netip.Addr {
 	}
 	defer conn.Close()
 	local, _ := netip.ParseAddrPort(conn.LocalAddr().String())
-	if local.Addr().IsPrivate() && !target.IsPrivate() {
-		return netip.Addr{} // NAT lies between
+	networks, _ := net.InterfaceAddrs()
+	if mayTranslate(local.Addr(), target, networks) {
+		return netip.Addr{}
 	}
 	return local.Addr()
+}
+
+// carrierNAT is as private as the ranges that netip knows.
+var carrierNAT = netip.MustParsePrefix("100.64.0.0/10")
+
+// mayTranslate reports whether NAT may lie between the addresses. Any router to or from a private network
+// may do it, as for a container, a virtual machine or a VPN.
+func mayTranslate(local, target netip.Addr, networks []net.Addr) bool {
+	private := func(a netip.Addr) bool { return a.IsPrivate() || carrierNAT.Contains(a) }
+	shared := func(network net.Addr) bool {
+		prefix, _ := netip.ParsePrefix(network.String())
+		return prefix.Addr() == local && prefix.Contains(target)
+	}
+	return (private(local) || private(target)) && !slices.ContainsFunc(networks, shared)
 }

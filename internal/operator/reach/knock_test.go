@@ -2,6 +2,8 @@ package reach
 
 import (
 	"fmt"
+	"net"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -27,6 +29,27 @@ func TestReadKnock(t *testing.T) {
 	} {
 		if got := fmt.Sprint(readKnock(log, n)); !strings.Contains(got, want) {
 			t.Errorf("%q: got %s, want %s", log, got, want)
+		}
+	}
+}
+
+func TestNATMayHideAPrivateAddressBeyondItsOwnNetwork(t *testing.T) {
+	for _, c := range []struct {
+		own, target string
+		want        bool
+	}{
+		{"10.0.0.1/24", "10.0.0.2", false},
+		{"fd00::1/64", "fd00::2", false},
+		{"192.0.2.1/24", "198.51.100.1", false},
+		{"10.0.0.1/24", "198.51.100.1", true},
+		{"172.17.0.2/16", "10.0.0.2", true},
+		{"100.64.0.1/32", "198.51.100.1", true},
+		{"192.0.2.1/24", "10.0.0.2", true},
+	} {
+		address, network, _ := net.ParseCIDR(c.own)
+		own := []net.Addr{&net.IPNet{IP: address, Mask: network.Mask}}
+		if got := mayTranslate(netip.MustParsePrefix(c.own).Addr(), netip.MustParseAddr(c.target), own); got != c.want {
+			t.Errorf("from %s to %s: got %v", c.own, c.target, got)
 		}
 	}
 }
