@@ -143,7 +143,12 @@ func printDenial(c *cli.Context, fingerprints []string, answers []hubssh.Confirm
 	if len(absent) > 0 {
 		fmt.Fprintf(c.App.Writer, "these have not answered, and %s until they return: %s\n", meanwhile, printable.Line(strings.Join(absent, ", ")))
 	}
+	var notes tally[string]
 	for _, a := range answers {
+		if a.SessionsUnknown {
+			notes.add(a.Node, "its agent, the cluster role or the hub is too old to report sessions, "+
+				"so one may still be open; 'lanyard who' on the node lists them")
+		}
 		if len(a.Local) > 0 {
 			fmt.Fprintln(c.App.Writer, printable.Line(fmt.Sprintf("%s still admits it directly, by the local grant %s; only root on that node can revoke it",
 				a.Node, strings.Join(a.Local, ", "))))
@@ -152,10 +157,13 @@ func printDenial(c *cli.Context, fingerprints []string, answers []hubssh.Confirm
 			fmt.Fprintln(c.App.Writer, printable.Line(a.Node+": "+describeLingering(s)))
 		}
 	}
+	printTally(c, "note: ", notes)
 }
 
 func describeLingering(s hubapi.NodeSession) string {
 	switch {
+	case s.PID == 0 && s.Login != "":
+		return fmt.Sprintf("a session of %s cannot be identified, and is still open; see 'lanyard who' there", s.Login)
 	case s.PID == 0:
 		return "more sessions may be open than it has room to tell; see 'lanyard who' there"
 	case s.Fingerprint == "":

@@ -13,10 +13,11 @@ import (
 const maxLingering = 32
 
 // lingering picks the sessions that may have outlasted a denial. told is nil if the agent is too old to tell.
-func lingering(told *receipt.Sessions, denied []string) (sessions []hubapi.NodeSession) {
+func lingering(told *receipt.Sessions, denied []string) []hubapi.NodeSession {
 	if told == nil || len(denied) == 0 {
 		return nil
 	}
+	sessions := []hubapi.NodeSession{} // nil would say that they are not known
 	for _, l := range told.Lingering {
 		s := hubapi.NodeSession{Login: l.Login, Fingerprint: l.Fingerprint, Authority: l.Authority, PID: l.PID}
 		if s.MayUse(denied) {

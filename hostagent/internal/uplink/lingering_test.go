@@ -34,7 +34,7 @@ func TestDenialTellsOfSessionsThatDidNotEnd(t *testing.T) {
 			relayed.showRole()
 			answers, err := hubssh.Deny(t.Context(), f.hub.Admin, "prod", []string{bob}, false, 0)
 			for _, a := range answers {
-				if !a.Confirmed || len(a.Lingering) != c.want || a.OK() != (c.want == 0) {
+				if !a.Confirmed || a.SessionsUnknown || len(a.Lingering) != c.want || a.OK() != (c.want == 0) {
 					return fmt.Errorf("got %+v", a)
 				}
 			}

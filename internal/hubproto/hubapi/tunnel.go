@@ -64,8 +64,8 @@ type NodeRoute struct {
 	Grants []NodeGrant `json:"grants"`
 	// Denied are the fingerprints that the node has confirmed it refuses.
 	Denied []string `json:"denied,omitempty"`
-	// Lingering are the sessions that those denials have not ended.
-	Lingering []NodeSession `json:"lingering,omitempty"`
+	// Lingering are the sessions that those denials have not ended; nil if that is not known.
+	Lingering []NodeSession `json:"lingering,omitzero"`
 	// NoAgent says that no agent has ever answered for the node, so it holds no grant.
 	NoAgent bool `json:"noAgent,omitempty"`
 	// Status says whether the node can be entered. A Path alone does not.

@@ -95,8 +95,8 @@ type View struct {
 	Servers hubapi.NodeServers `json:"servers"`
 	// Denied is what the node has stored; nil if that is not known.
 	Denied []string `json:"denied"`
-	// Lingering are the sessions that those denials have not ended.
-	Lingering []hubapi.NodeSession `json:"lingering,omitempty"`
+	// Lingering are the sessions that those denials have not ended; nil if that is not known.
+	Lingering []hubapi.NodeSession `json:"lingering,omitzero"`
 	// Bars are the latest that the node has stored, whoever made them.
 	Bars []hubapi.Bar `json:"bars,omitempty"`
 }

@@ -63,6 +63,10 @@ func (f *Fleet) Revoke(ctx context.Context, v nodegrants.Revocation) []nodegrant
 		a.FallShort(dormant...)
 		if r, confirmed := nodegrants.Receipt(node); confirmed {
 			a.FallShort(v.Lingering(r, a.Removed)...)
+			if r.Sessions == nil {
+				a.Notes = append(a.Notes, "its agent is too old to report sessions, so one may still be open; "+
+					"'lanyard who' on the node lists them")
+			}
 		}
 		if plansErr != nil {
 			a.doubtNodeAccess(node, plansErr)

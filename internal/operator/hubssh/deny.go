@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"lanyard.dev/lanyard/authkeys"
 	"lanyard.dev/lanyard/internal/cluster/granttext"
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 )
@@ -23,6 +24,9 @@ type Confirmation struct {
 	Local []string `json:"localGrants,omitempty"`
 	// Lingering are the sessions of the keys that are still open, and those whose key is not known.
 	Lingering []hubapi.NodeSession `json:"lingering,omitempty"`
+	// SessionsUnknown says that the node has confirmed, but its agent, the cluster role or the hub is too old to
+	// report sessions. Such an agent ends them too, with few exceptions, so this does not count against OK.
+	SessionsUnknown bool `json:"sessionsUnknown,omitempty"`
 }
 
 // OK reports whether the node has confirmed, and no local grant or session keeps a denied key in.
@@ -71,6 +75,12 @@ func confirmation(route hubapi.NodeRoute, fingerprints []string, lift bool) Conf
 		if !lift && s.MayUse(fingerprints) {
 			c.Lingering = append(c.Lingering, s)
 		}
+	}
+	c.SessionsUnknown = c.Confirmed && !lift && route.Lingering == nil
+	// An old agent keeps a session with an unknown key while any grant could have opened it.
+	unidentified := func(p hubapi.NodeProblem) bool { return p.Code == "session-unidentified" }
+	if c.SessionsUnknown && slices.ContainsFunc(route.Status.Problems, unidentified) {
+		c.Lingering = []hubapi.NodeSession{{Login: authkeys.DefaultLogin}}
 	}
 	return c
 }
