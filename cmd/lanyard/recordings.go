@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
 
 	"lanyard.dev/lanyard/internal/command"
 	"lanyard.dev/lanyard/internal/printable"
@@ -145,7 +147,8 @@ func withRecording(c *cli.Context, use func(context.Context, io.Reader) error) e
 }
 
 func playRecording(c *cli.Context) (err error) {
-	player := recording.Player{Speed: c.Float64("speed")}
+	output, _ := c.App.Writer.(*os.File)
+	player := recording.Player{Speed: c.Float64("speed"), NoReset: output == nil || !term.IsTerminal(int(output.Fd()))}
 	if !(player.Speed == 0 || player.Speed >= 0.01) { // NaN must fail too
 		return command.Usagef("--speed is 0, or at least 0.01")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"time"
 
 	"lanyard.dev/lanyard/internal/backoff"
@@ -16,15 +17,19 @@ type Player struct {
 	Speed float64
 	// LongestPause shortens longer ones, unless it is 0.
 	LongestPause time.Duration
+	// NoReset is for a pipe or a file, which gets no escape sequence but those recorded.
+	NoReset bool
 }
 
 // Play returns at the end of the recording, and leaves the terminal as it found it.
 func (p Player) Play(ctx context.Context, terminal io.Writer, r *Reader) (err error) {
 	var screen Screen
-	defer func() {
-		_, restoreErr := io.WriteString(terminal, screen.Restore())
-		err = errors.Join(err, restoreErr)
-	}()
+	if !p.NoReset {
+		defer func() {
+			_, restoreErr := io.WriteString(terminal, screen.Restore())
+			err = errors.Join(err, restoreErr)
+		}()
+	}
 	due := time.Now()
 	for ctx.Err() == nil {
 		event, err := r.Next()
@@ -40,7 +45,11 @@ func (p Player) Play(ctx context.Context, terminal io.Writer, r *Reader) (err er
 			due = due.Add(time.Duration(float64(event.Interval) / p.Speed))
 			backoff.Sleep(ctx, time.Until(due))
 		}
-		if _, err := io.WriteString(terminal, screen.show(event)); err != nil {
+		shown := screen.show(event)
+		if p.NoReset && event.Code == Marker {
+			shown = strings.TrimPrefix(shown, plainText)
+		}
+		if _, err := io.WriteString(terminal, shown); err != nil {
 			return err
 		}
 	}
