@@ -118,6 +118,7 @@ func (a *Access) waiting() []*Login {
 }
 
 // Close destroys the run's keys and removes its grants, even if ctx has ended.
+// After kill -9 the grants stay on the Nodes until they have expired and `lanyard prune` runs.
 func (a *Access) Close(ctx context.Context) {
 	for _, release := range a.releases {
 		release(ctx)

@@ -182,7 +182,8 @@ func (c *copier) makeLink(_ context.Context, e entry) (int64, error) {
 }
 
 // replace has write make a draft beside target, and renames it. The draft's name begins with a dot, for which
-// the kubelet passes over it among the static pods.
+// the kubelet passes over it among the static pods. Since the draft is a new file, the target gets its
+// folder's SELinux label and the present time.
 func (c *copier) replace(target string, write func(draft string, old fs.FileInfo) error) error {
 	old, err := c.To.Lstat(target)
 	if err != nil {
