@@ -116,7 +116,7 @@ func (s Server) placements(site site, text string) ([]Edits, error) {
 	}
 	offerFile(s.includePath(), Edits{s.Config: marked.Insert(main, 0, "Include "+words.Join(s.includePath())+"\n")})
 	// Before 8.4, sshd lacks Include or ignores a Match in an included file. "Match all" keeps lines
-	// that someone appends later out of our block.
+	// that someone appends later out of our block. No such sshd is tested: a wrapper stands in for one.
 	offer(Edits{s.Config: marked.Insert(main, firstMatch, text+"Match all\n")},
 		func(d directive) bool { return d.path == s.Config })
 	if len(all) == 0 {
