@@ -30,6 +30,11 @@ type visitor struct {
 
 // A gate never turns a newcomer away, and bans nobody: everyone who comes through a relay has the
 // same address. At a limit, the oldest connection of the source that has the most makes room.
+//
+// So idle connections keep nobody out, but two kinds of constant flood can. One that opens more than
+// waitingPerSource connections in a client's round trip keeps out clients at the same address. One that
+// stalls more than handshakesPerSource handshakes in each grace, or more than handshakes from many
+// sources, makes a share of logins fail: in the first case only those from its own source.
 type gate struct {
 	limits limits
 
