@@ -29,6 +29,20 @@ import (
 	"lanyard.dev/lanyard/internal/cluster/diagnosis"
 )
 
+// These tests plant faults in made-up files. e2e/diagnose plants others on real nodes and runs the printed
+// remedies, with kubeadm 1.34, containerd 1.6 and etcd 3.4 as a unit, on Debian 12. Neither covers:
+//
+//   - disk-full: a deleted file that is still open
+//   - out-of-memory: the kubelet's or the runtime's unit killed
+//   - runtime-config: no runc; runtime-down: hung, or its socket gone
+//   - cgroup-driver: a runtime that tells the kubelet its driver
+//   - cni-config: not valid, or not loaded
+//   - kubelet-unit; kubelet-config: no client CA; kubelet-down: hung
+//   - api-unreachable: a proxy, or a server that is not ready
+//   - control-plane-certificate: damaged; static-pod-manifest: missing, or its host path is
+//   - etcd-down and etcd-member
+//   - CRI-O, and the crictl remedy that restarts static pods
+
 var today = time.Date(2030, 6, 1, 0, 0, 0, 0, time.UTC)
 
 // A fake is a machine made of files, on which one unit runs.
