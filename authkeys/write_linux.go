@@ -25,6 +25,7 @@ const (
 //
 // When the file cannot be replaced, as on a full disk, it is changed in place and inPlace is true.
 // If the new records do not fit, which is an error, the keys that c lacks are removed all the same.
+// A full ZFS cannot overwrite in place, so there the cache cannot change at all.
 func WriteCache(path string, c Cache) (inPlace bool, err error) {
 	records := c.records()
 	text := record.Header + strings.Join(records, "")

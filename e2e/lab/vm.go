@@ -14,7 +14,8 @@ import (
 
 // Virtual makes the host a virtual machine: Debian 13 on a kernel and a clock of its own, with
 // SELinux enforcing, and no kubelet. A power cut loses all that its kernel had not written. The
-// processor is emulated, so everything takes ten to twenty times as long.
+// processor is emulated, so everything takes ten to twenty times as long. It takes a core for
+// minutes, so add to its row of e2e/hosts before you start another.
 func Virtual(h *Host) {
 	h.stack = func(h *Host) error {
 		image, err := virtualImage()

@@ -1,6 +1,10 @@
 // Package record is the format of the cache: lines that each carry their own version and checksum,
 // so that damage to one costs no other, and no record depends on another to be refused.
 //
+// A record is one line of fields separated by the byte 0x1F: a CRC-32 of the rest, the version, a kind,
+// and that kind's fields. A key record holds every restriction on its key, so the loss of another record
+// never widens access. The node record is written last, and names the Node and counts the others.
+//
 // It is on the path of every login; see package lookup before adding an import.
 package record
 

@@ -5,6 +5,10 @@ import "time"
 // A provenClock keeps a time that has certainly passed. It advances by monotonic time alone, and is
 // corrected only where the wall clock and the API server agree that it is wrong. So one wrong clock
 // can neither erase a grant early nor bring an expired one back.
+//
+// It starts at the first contact with the API server, and its time is stored over reboots. Time that
+// passes with no agent running does not count until the next contact. It gives no protection where the
+// API server runs on this node, since both then read the same clock.
 type provenClock struct {
 	base time.Time
 	// at is time.Now() when base was set.

@@ -24,8 +24,9 @@ import (
 	"lanyard.dev/lanyard/internal/node/nodecred"
 )
 
-// Recheck is how often the watch is checked against a consistent read. It is a little over a
-// minute, so that with the watch's own renewals an idle agent makes one request a minute.
+// Recheck is how often the watch is checked against a consistent read, so a lagging API server cannot
+// hold back a revocation for longer. It is a little over a minute, so that with the watch's own renewals
+// an idle agent makes one request a minute.
 const Recheck = 65 * time.Second
 
 // credentialCheck is how often the credential's files are read. An open connection outlives them,

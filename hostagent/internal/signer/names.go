@@ -49,7 +49,8 @@ var (
 )
 
 // verifyNames returns a refusal unless the policy refuses a forgery now, and has not changed since before the
-// object was made. Together those show that every write to the object passed it.
+// object was made. Together those show that every write to the object passed it. So an upgrade that changes
+// the policy ends the requests that are waiting.
 func (s Signer) verifyNames(ctx context.Context, policy namePolicy, object kube.Meta) error {
 	missing := refusal(fmt.Sprintf("the admission policy %s is not in force, so no name can be trusted; "+
 		"run 'lanyard manifests authority | kubectl apply -f -'", policy.name))

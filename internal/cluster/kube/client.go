@@ -1,5 +1,6 @@
 // Package kube is a small typed client for the Kubernetes API. client-go supplies kubeconfigs and
 // credentials; its Clientset would triple the binary that sshd starts at every login.
+// Linking it would also double the memory that the agent holds on every node before it does any work.
 //
 // Errors from the server are *errors.StatusError of k8s.io/apimachinery, for IsNotFound and its kin.
 // The server's certificate is always verified, and a connection that falls silent fails within 35 s.

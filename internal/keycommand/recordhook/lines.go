@@ -27,6 +27,8 @@ func (s Settings) Script(stateDir string) string {
 }
 
 // Wraps reports whether the login's sessions are recorded by a command= that Lines adds.
+// That is also how the account lanyard is recorded if it was adopted, or if Script cannot be written.
+// sshd treats such a session as a forced command: it prints no "Last login" and passes on no signal request.
 func (s Settings) Wraps(login string) bool {
 	return login != s.HookedLogin && !slices.Contains(split(s.Unwrapped, ','), login)
 }
