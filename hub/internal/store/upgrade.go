@@ -28,6 +28,7 @@ func (db *DB) fitBackup(ctx context.Context, backup []byte) (fitted []byte, err 
 	}
 
 	// In memory, since the rows hold private keys. It lives as long as its one connection.
+	// It takes about as much memory as the size of the older hub's database.
 	memory, err := sql.Open("sqlite", "file::memory:?_pragma=foreign_keys(ON)&_pragma=temp_store(MEMORY)")
 	if err != nil {
 		return nil, err
