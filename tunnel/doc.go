@@ -8,7 +8,10 @@
 // A [Stream] is a net.Conn with half-close and deadlines. Each has a window in
 // each direction: a stalled one holds that much and delays no other. The window
 // is 1.75 MiB, grows up to 16 MiB where a long link needs it, and is 256 KiB for
-// a stream that is quiet or finds its link's or process's budget spent.
+// a stream that is quiet or finds its link's or process's budget spent. So a
+// process's stalled streams hold at most 512 MiB, plus 256 KiB each. A stream to
+// a peer of the first release has a fixed 1.75 MiB, outside the budgets.
+//
 // A reader sees io.EOF only after every byte that was written; a stream that
 // was cut reports an error instead.
 //

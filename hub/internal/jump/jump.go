@@ -4,6 +4,9 @@
 //
 // The user name is ignored. No address is ever banned, since many people may
 // share one; limits are per key.
+//
+// The SSH library gives each channel a fixed window of 2 MiB. That memory is
+// outside the tunnel's budgets, and the window caps the speed of a long link.
 package jump
 
 import (
