@@ -119,7 +119,8 @@ func (o *object) changedByCatalog() bool {
 	return o.inCatalog() && !byFlux.Before(byOthers)
 }
 
-// essence is what it takes to make the object again: all but its status and bookkeeping.
+// essence is what it takes to make the object again: all but its status and bookkeeping. A restored
+// Kustomization thus starts with no inventory, and so has nothing to prune.
 func (o *object) essence() *object {
 	e := &object{TypeMeta: o.TypeMeta, body: maps.Clone(o.body)}
 	e.ObjectMeta = metav1.ObjectMeta{Name: o.Name, Namespace: o.Namespace, Labels: o.Labels, Annotations: maps.Clone(o.Annotations)}

@@ -126,6 +126,7 @@ func (k *keeper) save(ctx context.Context, s *state) error {
 	return nil
 }
 
+// pack compresses the state, which must fit the 1 MiB that Kubernetes allows a Secret.
 func pack(text []byte) []byte {
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)

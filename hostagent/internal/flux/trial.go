@@ -117,6 +117,7 @@ func (p *pass) trackRoots() {
 		case live.ready():
 			p.state.Good.add(live.essence())
 		case live.suspended() != good.suspended():
+			// A root that is deleted while it is suspended comes back suspended.
 			p.state.Good.add(good.patched(spec(tree{"suspend": live.suspended()})))
 		}
 	}

@@ -53,6 +53,7 @@ func recordFlux(r *core.Request, tx *store.Tx, cluster hubapi.Cluster, beat huba
 		cluster.ID, store.JSON(&flux), store.JSON(&beat.Flux.Objects)); err != nil {
 		return err
 	}
+	// A heartbeat names only the last repair, so earlier repairs during an outage of the hub are not audited.
 	if flux.LastRepair.Time.Unix() != old.LastRepair.Time.Unix() {
 		if err := tx.Audit(ctx, r.Entry("flux.repair", cluster.ID, "%s", flux.LastRepair.Message)); err != nil {
 			return err
