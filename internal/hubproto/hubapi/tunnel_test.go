@@ -1,10 +1,18 @@
 package hubapi_test
 
 import (
+	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
+	"lanyard.dev/lanyard/internal/hubproto/agentid"
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 )
 
@@ -40,4 +48,38 @@ func FuzzParseNodeName(f *testing.F) {
 			}
 		}
 	})
+}
+
+// A busy hub queues the handshakes that are marked, so nobody but a node may mark one.
+func TestOnlyANodesTunnelIsMarkedForTheQueue(t *testing.T) {
+	marked := make(chan bool, 1)
+	busy := httptest.NewUnstartedServer(http.NotFoundHandler())
+	busy.Config.ErrorLog = log.New(io.Discard, "", 0)
+	busy.TLS = &tls.Config{MinVersion: tls.VersionTLS12, GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		marked <- slices.Contains(hello.SupportedProtos, hubapi.NodeTunnelALPN)
+		return nil, errors.New("busy")
+	}}
+	busy.StartTLS()
+	defer busy.Close()
+
+	for who, signer := range map[string]*agentid.Signer{
+		"a person":       nil,
+		"a cluster role": {Identity: agentid.Identity{Cluster: "prod"}, Key: agentid.NewKey()},
+		"a node":         {Identity: agentid.Identity{Cluster: "prod", Node: "w1"}, Key: agentid.NewKey()},
+	} {
+		client, err := hubapi.New(hubapi.Config{URL: busy.URL, Signer: signer})
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = client.TunnelError(client.Tunnel(hubapi.TunnelPath).RunOnce(t.Context()))
+		if got := <-marked; got != (who == "a node") {
+			t.Errorf("the tunnel of %s: marked is %v", who, got)
+		}
+		if !strings.Contains(fmt.Sprint(err), "more agents connect at once") {
+			t.Errorf("%s is told: %v", who, err)
+		}
+		if _, err := client.Do(t.Context(), http.MethodGet, "/healthz", nil); <-marked || err == nil {
+			t.Errorf("a plain request of %s was marked, or served: %v", who, err)
+		}
+	}
 }
