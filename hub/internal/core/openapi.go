@@ -119,6 +119,9 @@ func (doc *document) describe(op operation, path string) pathOperation {
 	for _, name := range op.Query {
 		described.Parameters = append(described.Parameters, parameter{Name: name, In: "query", Schema: &schema{Type: "string"}})
 	}
+	for _, name := range op.Headers {
+		described.Parameters = append(described.Parameters, parameter{Name: name, In: "header", Required: true, Schema: &schema{Type: "string"}})
+	}
 	if op.in != nil {
 		described.RequestBody = &body{Content: doc.jsonContent(op.in)}
 	}

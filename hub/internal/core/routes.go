@@ -33,6 +33,7 @@ type Route struct {
 	Access  Access
 	Summary string
 	Query   []string // names of its query parameters, all optional strings
+	Headers []string // names of the headers that it requires, besides Authorization
 	Status  int      // on success; 200 if zero, or 204 for hubapi.None
 	MaxBody int64    // 1 MiB if zero
 	// ContentType is that of a raw route's reply.

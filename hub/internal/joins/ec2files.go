@@ -12,6 +12,8 @@ import (
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 )
 
+var identityHeaders = []string{hubapi.InstanceDocumentHeader, hubapi.InstanceSignatureHeader}
+
 func kubeconfigFile(c hubapi.JoinCredential) (contentType, text string) {
 	return "application/yaml", c.Kubeconfig()
 }

@@ -93,9 +93,9 @@ func Mount(ctx context.Context, h *core.Hub, config Config) (Queue, error) {
 		Summary: "Read the names and addresses that EC2 gives a join's instance"}, s.instanceHosts)
 	h.HandleRaw(core.Route{Pattern: "POST /sns/notify", Access: core.Public, MaxBody: maxMessageBody, Summary: "Take a signed SNS message"}, s.notify)
 	h.HandleRaw(core.Route{Pattern: "GET /kubeadm/kubeconfig/{instance}", Access: core.AnyKey, Query: []string{"cluster"}, ContentType: "application/yaml",
-		Summary: "An EC2 instance's bootstrap kubeconfig; needs its identity document"}, s.instanceFile(kubeconfigFile))
+		Headers: identityHeaders, Summary: "An EC2 instance's bootstrap kubeconfig; needs its identity document"}, s.instanceFile(kubeconfigFile))
 	h.HandleRaw(core.Route{Pattern: "GET /wireguard/config/{instance}", Access: core.AnyKey, Query: []string{"cluster"}, ContentType: "text/plain",
-		Summary: "An EC2 instance's WireGuard configuration; needs its identity document"}, s.instanceFile(wireGuardFile))
+		Headers: identityHeaders, Summary: "An EC2 instance's WireGuard configuration; needs its identity document"}, s.instanceFile(wireGuardFile))
 	return Queue{s}, nil
 }
 
