@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -268,16 +269,24 @@ func TestHubDropsAnAgentThatBreaksTheRules(t *testing.T) {
 	frames := func(times int, kind frameKind, size, payload int) func(*Stream) {
 		return func(s *Stream) {
 			for range times {
+				// Out of turn, the agent would overrun its own queue and hang up before the hub does.
+				endTurn, ok := s.carrier.awaitTurn(payload, nil, s.life.Done())
+				if !ok {
+					return
+				}
 				_, _ = s.raw.Write(append(appendHeader(nil, kind, size), make([]byte, payload)...))
+				endTurn()
 			}
 		}
 	}
+	// Two of these in one message are within the window, so that only the message's size is wrong.
+	fullFrame := append(appendHeader(nil, frameData, maxData), make([]byte, maxData)...)
 	for name, test := range map[string]struct {
 		misbehave func(*Stream)
 		cause     string
 	}{
 		"opens a stream":          {func(s *Stream) { _, _ = s.carrier.session.Dial(context.Background(), "stream", "hub") }, "not allowed"},
-		"huge message":            {func(s *Stream) { _, _ = s.raw.Write(make([]byte, 1<<20)) }, "read limit"},
+		"huge message":            {func(s *Stream) { _, _ = s.raw.Write(bytes.Repeat(fullFrame, 2)) }, "read limit"},
 		"ignores the window":      {frames(2*baseWindow/maxData, frameData, maxData, maxData), "broke the protocol"},
 		"empty frame":             {frames(1, frameData, 0, 0), "broke the protocol"},
 		"unearned credit":         {frames(1, frameCredit, 1, 0), "broke the protocol"},
