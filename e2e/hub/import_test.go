@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -59,14 +60,17 @@ func TestImportByManifest(t *testing.T) {
 
 	t.Run("the hub has the facts and the nodes", func(t *testing.T) {
 		kubelet := lab.Kubectl(t, "get", "node", "cp1", "-o", "jsonpath={.status.nodeInfo.kubeletVersion}")
+		cpus, err := strconv.Atoi(lab.Kubectl(t, "get", "node", "cp1", "-o", "jsonpath={.status.capacity.cpu}"))
+		must(t, err)
+		// The lab's two kubelets see the same processors. Other scenarios add Nodes that have none.
 		facts := h.AwaitHeartbeat(t, "by-manifest").Facts
-		if facts.KubernetesVersion != kubelet || facts.Nodes < 2 || facts.CPUs < facts.Nodes || facts.Region != "eu-west,b" {
+		if facts.KubernetesVersion != kubelet || facts.Nodes < 2 || facts.CPUs < 2*cpus || facts.Region != "eu-west,b" {
 			t.Errorf("facts: %+v", facts)
 		}
 		lab.Eventually(t, "cp1 at the hub", func() error {
 			nodes, err := h.Admin.Nodes(t.Context(), "by-manifest")
 			if !slices.ContainsFunc(nodes, func(n hubapi.Node) bool {
-				return n.Name == "cp1" && n.ControlPlane && n.Ready && n.Address == lab.ControlPlane(t).Addr && n.KubeletVersion == kubelet
+				return n.Name == "cp1" && n.ControlPlane && n.Ready && n.Address == lab.ControlPlane(t).Addr && n.KubeletVersion == kubelet && n.CPUs == cpus
 			}) {
 				return errors.Join(err, fmt.Errorf("nodes: %+v", nodes))
 			}
