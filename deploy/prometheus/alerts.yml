@@ -100,3 +100,14 @@ groups:
         annotations:
           summary: "The hub at {{ $labels.instance }} cannot reach its database, or finds it read-only"
           description: Open sessions go on, but nobody new gets through the hub.
+
+      - alert: LanyardHubMetricsIncomplete
+        # One gap restarts the wait of an alert on the missing series, so gaps that recur count too.
+        expr: |
+          min_over_time(lanyard_hub_metrics_complete[15m]) == 0
+          unless on (instance) min_over_time(lanyard_hub_database_up[15m]) == 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "The hub at {{ $labels.instance }} cannot always read its metrics on {{ $labels.topic }}"
+          description: Its database fails or takes over 5 s, so the alerts on that topic may stay silent.

@@ -30,6 +30,10 @@ tests:
       - {series: 'lanyard_hub_certificate_expiry_timestamp_seconds{instance="b"}', values: 9000000x30}
       - {series: 'lanyard_hub_database_up{instance="a"}', values: 0x30}
       - {series: 'lanyard_hub_database_up{instance="b"}', values: 1x30}
+      - {series: 'lanyard_hub_metrics_complete{instance="a", topic="nodes"}', values: 0x30}
+      - {series: 'lanyard_hub_metrics_complete{instance="b", topic="joins"}', values: 1x30}
+      - {series: 'lanyard_hub_metrics_complete{instance="often", topic="nodes"}', values: 1x10 0 1 0 1 0 1 0 1 0 1}
+      - {series: 'lanyard_hub_metrics_complete{instance="once", topic="nodes"}', values: 1x16 0 1 1 1}
     promql_expr_test:
       - expr: count by (alertname, instance, cluster) (ALERTS{alertstate="firing"})
         eval_time: 80m
@@ -45,6 +49,7 @@ tests:
           - {value: 1, labels: '{alertname="LanyardJoinWaiting", cluster="waits"}'}
           - {value: 1, labels: '{alertname="LanyardHubCertificateExpiring", instance="a"}'}
           - {value: 1, labels: '{alertname="LanyardHubDatabaseDown", instance="a"}'}
+          - {value: 1, labels: '{alertname="LanyardHubMetricsIncomplete", instance="often"}'}
   - interval: 4m
     input_series:
       - {series: 'lanyard_hub_token_expiry_timestamp_seconds{id="1", name="due"}', values: 800000x2600}

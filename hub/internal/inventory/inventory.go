@@ -42,7 +42,8 @@ func Mount(h *core.Hub, checkRelay func(hubapi.Catalog) error) {
 	core.Handle(h, core.Route{Pattern: "GET /v1/audit", Access: core.Tenant, Query: []string{"cluster", "before", "limit"},
 		Summary: "Read the audit log, the latest entry first"}, i.audit)
 
-	h.Metrics.MustRegister(collector{h})
+	h.ExportStored("inventory", collector{h}.collect,
+		lastContactMetric, nodesMetric, cpusMetric, fluxMetric, deployKeyMetric, clustersMetric, tokenExpiryMetric)
 }
 
 var dnsLabel = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)

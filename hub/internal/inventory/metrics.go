@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"context"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -24,24 +23,15 @@ func clusterMetric(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("lanyard_hub_cluster_"+name, help, append([]string{"cluster", "tenant"}, labels...), nil)
 }
 
-// collector reads the database at each scrape, so that every replica tells the same.
 type collector struct{ *core.Hub }
 
-func (collector) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{lastContactMetric, nodesMetric, cpusMetric, fluxMetric, deployKeyMetric, clustersMetric, tokenExpiryMetric} {
-		descriptions <- d
-	}
-}
-
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
+func (c collector) collect(ctx context.Context, metrics chan<- prometheus.Metric) error {
 	gauge := func(d *prometheus.Desc, value int64, labels ...string) {
 		metrics <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
 	}
 	clusters, err := c.DB.Clusters(ctx, "")
 	if err != nil {
-		return // lanyard_hub_database_up tells of it
+		return err
 	}
 	gauge(clustersMetric, int64(len(clusters)))
 	for _, cluster := range clusters {
@@ -58,10 +48,11 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 			gauge(deployKeyMetric, 1, cluster.ID, cluster.Tenant, string(state))
 		}
 	}
-	tokens, _ := c.DB.Tokens(ctx, "") // as above
+	tokens, err := c.DB.Tokens(ctx, "")
 	for _, token := range tokens {
 		if !token.Expires.IsZero() {
 			gauge(tokenExpiryMetric, token.Expires.Unix(), token.ID, token.Name, token.Tenant)
 		}
 	}
+	return err
 }

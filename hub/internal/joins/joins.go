@@ -65,7 +65,7 @@ func Mount(ctx context.Context, h *core.Hub, config Config) (Queue, error) {
 		}
 	}
 	h.Subscribe(joinChanged, func(_ context.Context, subject string) { s.waiters.wake(subject) })
-	h.Metrics.MustRegister(waitingCollector{s})
+	h.ExportStored("joins", s.countWaiting, waitingMetric)
 	if config.Webhook != nil {
 		s.announceTo(*config.Webhook)
 	}

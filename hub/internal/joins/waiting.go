@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -16,16 +15,8 @@ import (
 var waitingMetric = prometheus.NewDesc("lanyard_hub_joins_waiting", "Machines that wait for approval to join.",
 	[]string{"cluster", "tenant"}, nil)
 
-// waitingCollector reads the database at each scrape, so every replica gives the same answer.
-type waitingCollector struct{ *service }
-
-func (waitingCollector) Describe(out chan<- *prometheus.Desc) { out <- waitingMetric }
-
-func (c waitingCollector) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	// With the database down there is no series, and lanyard_hub_database_up says why.
-	metrics, _ := store.List(ctx, c.DB, func(row store.Row) (prometheus.Metric, error) {
+func (s *service) countWaiting(ctx context.Context, out chan<- prometheus.Metric) error {
+	metrics, err := store.List(ctx, s.DB, func(row store.Row) (prometheus.Metric, error) {
 		var cluster, tenant string
 		var count int64
 		if err := row.Scan(&cluster, &tenant, &count); err != nil {
@@ -34,10 +25,11 @@ func (c waitingCollector) Collect(out chan<- prometheus.Metric) {
 		return prometheus.NewConstMetric(waitingMetric, prometheus.GaugeValue, float64(count), cluster, tenant)
 	}, `SELECT c.id, c.tenant_id,
 		(SELECT COUNT(*) FROM joins j WHERE j.cluster_id = c.id AND j.state = $1 AND j.expires_at > $2) FROM clusters c`,
-		string(hubapi.JoinPending), store.Time(c.Now()))
+		string(hubapi.JoinPending), store.Time(s.Now()))
 	for _, metric := range metrics {
 		out <- metric
 	}
+	return err
 }
 
 // announceTo tells a webhook of each machine that waits, and of the decision on it. Anyone can ask to join, so

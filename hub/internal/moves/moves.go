@@ -44,7 +44,7 @@ func Mount(ctx context.Context, h *core.Hub, config Config) error {
 		defer cancel()
 		_ = t.reload(ctx) // the worker tries again, and logs
 	})
-	h.Metrics.MustRegister(behindCounter{h})
+	exportMetrics(h)
 
 	core.Handle(h, core.Route{
 		Pattern: "GET /v1/address", Access: core.Public, Query: []string{"serves"},
@@ -189,17 +189,14 @@ func RedirectBrowsers(h *core.Hub, next http.Handler) http.Handler {
 	})
 }
 
-type behindCounter struct{ *core.Hub }
-
-var behindMetric = prometheus.NewDesc("lanyard_hub_agents_not_moved",
-	"Agents that have not followed the hub to its present URL and CA.", nil, nil)
-
-func (behindCounter) Describe(to chan<- *prometheus.Desc) { to <- behindMetric }
-
-func (c behindCounter) Collect(to chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	if move, err := progress(ctx, c.Hub, c.DB); err == nil { // lanyard_hub_database_up tells of a failure
-		to <- prometheus.MustNewConstMetric(behindMetric, prometheus.GaugeValue, float64(len(move.Behind)))
-	}
+func exportMetrics(h *core.Hub) {
+	behind := prometheus.NewDesc("lanyard_hub_agents_not_moved",
+		"Agents that have not followed the hub to its present URL and CA.", nil, nil)
+	h.ExportStored("move", func(ctx context.Context, to chan<- prometheus.Metric) error {
+		move, err := progress(ctx, h, h.DB)
+		if err == nil {
+			to <- prometheus.MustNewConstMetric(behind, prometheus.GaugeValue, float64(len(move.Behind)))
+		}
+		return err
+	}, behind)
 }

@@ -3,7 +3,6 @@ package tunnels
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -27,23 +26,12 @@ func nodesMetric(name, help string, labels ...string) *prometheus.Desc {
 // maxNamedSeries bounds the series that one cluster's agents can make by naming versions and problems.
 const maxNamedSeries = 200
 
-// A nodeCounter tells the same on every replica.
-type nodeCounter struct{ *Service }
-
-func (nodeCounter) Describe(to chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{pathsMetric, agentsMetric, problemsMetric, unreachableMetric, reachableMetric} {
-		to <- d
-	}
-}
-
-func (c nodeCounter) Collect(to chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	outages, err := readOutages(ctx, c.hub.DB, "")
+func (s *Service) countNodes(ctx context.Context, to chan<- prometheus.Metric) error {
+	outages, err := readOutages(ctx, s.hub.DB, "")
 	if err != nil {
-		return // lanyard_hub_database_up tells of it
+		return err
 	}
-	held := c.heldAnywhere(ctx, "")
+	held := s.heldAnywhere(ctx, "")
 	type series struct {
 		metric         *prometheus.Desc
 		cluster, label string
@@ -82,12 +70,12 @@ func (c nodeCounter) Collect(to chan<- prometheus.Metric) {
 		}
 	}
 	// No node is kept: the whole fleet in memory would raise the collector's goal at each scrape.
-	if _, err := store.List(ctx, c.hub.DB, func(row store.Row) (struct{}, error) {
+	if _, err := store.List(ctx, s.hub.DB, func(row store.Row) (struct{}, error) {
 		n, err := scanStatus(row)
 		count(n)
 		return struct{}{}, err
 	}, `SELECT `+nodeColumns+` FROM tunnel_nodes n ORDER BY cluster_id, name`); err != nil {
-		return
+		return err
 	}
 	for s, count := range counts {
 		labels := []string{s.cluster, s.label}
@@ -96,4 +84,5 @@ func (c nodeCounter) Collect(to chan<- prometheus.Metric) {
 		}
 		to <- prometheus.MustNewConstMetric(s.metric, prometheus.GaugeValue, float64(count), labels...)
 	}
+	return nil
 }

@@ -61,7 +61,8 @@ func Mount(h *core.Hub, config Config) (*Service, error) {
 			Name: "lanyard_hub_streams_total", Help: "Streams asked of this replica, by the path they took; none if they failed.",
 		}, []string{"path"}),
 	}
-	h.Metrics.MustRegister(linkCounter{s}, nodeCounter{s}, s.streams)
+	h.Metrics.MustRegister(linkCounter{s}, s.streams)
+	h.ExportStored("nodes", s.countNodes, pathsMetric, agentsMetric, problemsMetric, unreachableMetric, reachableMetric)
 	s.peers = &peers{hub: h, answer: s.answerPeer}
 	if h.DB.Shared() {
 		if err := s.peers.mount(config); err != nil {
