@@ -1,10 +1,13 @@
 package tunnels
 
 import (
+	"container/list"
 	"context"
 	"crypto/tls"
 	"errors"
+	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
@@ -38,12 +41,12 @@ func (s *Service) PaceHandshake(hello *tls.ClientHelloInfo) (*tls.Config, error)
 func (s *Service) awaitArrival(ctx context.Context) error {
 	queued, cancel := context.WithTimeout(ctx, maxQueueWait)
 	defer cancel()
-	select {
-	case s.arriving <- struct{}{}:
-		defer func() { <-s.arriving }()
-	case <-queued.Done():
+	if !s.arriving.enter(queued) {
 		return errOverloaded
 	}
+	defer s.arriving.leave()
+	// Handshakes that wait for the processor have not reached the database yet, so let them run first.
+	runtime.Gosched()
 	catchUp, cancel := context.WithTimeout(ctx, maxCatchUp)
 	defer cancel()
 	_ = s.inArrivalsTurn(catchUp, func() error { return nil }) // it follows those who were let through earlier
@@ -53,4 +56,47 @@ func (s *Service) awaitArrival(ctx context.Context) error {
 // inArrivalsTurn keeps the checks of new tunnels from taking the connections that logins need.
 func (s *Service) inArrivalsTurn(ctx context.Context, check func() error) error {
 	return s.inTurn(ctx, arrivals, check)
+}
+
+// An arrivalQueue has parallelArrivals places, and gives each to the latest arrival, who has most time left. In order
+// of arrival, a full queue would serve only agents that are about to give up.
+type arrivalQueue struct {
+	mu      sync.Mutex
+	taken   int
+	waiting list.List // of channels; closing one gives its owner a place
+}
+
+// enter reports whether the caller has got a place before ctx ended, and so must leave.
+func (q *arrivalQueue) enter(ctx context.Context) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.taken < parallelArrivals {
+		q.taken++
+		return true
+	}
+	given := make(chan struct{})
+	waiter := q.waiting.PushBack(given)
+	q.mu.Unlock()
+	select {
+	case <-given:
+	case <-ctx.Done():
+	}
+	q.mu.Lock()
+	select {
+	case <-given:
+		return true
+	default:
+		q.waiting.Remove(waiter)
+		return false
+	}
+}
+
+func (q *arrivalQueue) leave() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if latest := q.waiting.Back(); latest != nil {
+		close(q.waiting.Remove(latest).(chan struct{}))
+	} else {
+		q.taken--
+	}
 }

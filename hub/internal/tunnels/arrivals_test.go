@@ -2,6 +2,7 @@ package tunnels
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -13,7 +14,6 @@ import (
 func arriveTogether(t *testing.T, crowd int, cost time.Duration) (refused int, slowest time.Duration) {
 	s := newService(t, time.Now)
 	synctest.Test(t, func(t *testing.T) {
-		s.arriving = make(chan struct{}, parallelArrivals)
 		began := time.Now()
 		var agents sync.WaitGroup
 		var mu sync.Mutex
@@ -56,4 +56,31 @@ func TestAFewAgentsGetPastTLSWhileTheDatabaseHangs(t *testing.T) {
 	if refused, _ := arriveTogether(t, 3*parallelArrivals, time.Minute); refused > 0 {
 		t.Errorf("%d were refused, and so not told of the database", refused)
 	}
+}
+
+func TestUnderLastingOverloadThoseServedHaveHardlyWaited(t *testing.T) {
+	s := newService(t, time.Now)
+	synctest.Test(t, func(t *testing.T) {
+		var agents sync.WaitGroup
+		var mu sync.Mutex
+		var waits []time.Duration
+		for range 4000 { // five times as many as the hub can check
+			agents.Go(func() {
+				began := time.Now()
+				if s.awaitArrival(t.Context()) != nil {
+					return
+				}
+				_ = s.inArrivalsTurn(t.Context(), func() error { time.Sleep(25 * time.Millisecond); return nil })
+				mu.Lock()
+				defer mu.Unlock()
+				waits = append(waits, time.Since(began))
+			})
+			time.Sleep(5 * time.Millisecond)
+		}
+		agents.Wait()
+		slices.Sort(waits)
+		if median := waits[len(waits)/2]; median > time.Second {
+			t.Errorf("of %d agents served, half took %v or more", len(waits), median)
+		}
+	})
 }

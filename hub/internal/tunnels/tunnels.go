@@ -42,7 +42,7 @@ type Service struct {
 
 	turns      turns
 	allowances allowances
-	arriving   chan struct{} // the head of the queue of handshakes
+	arriving   arrivalQueue
 
 	streams *prometheus.CounterVec
 	outages outageWatch
@@ -56,7 +56,7 @@ type Service struct {
 // Mount adds the tunnels' routes and workers to h.
 func Mount(h *core.Hub, config Config) (*Service, error) {
 	s := &Service{
-		hub: h, clusters: map[string]clusterLinks{}, arriving: make(chan struct{}, parallelArrivals),
+		hub: h, clusters: map[string]clusterLinks{},
 		streams: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "lanyard_hub_streams_total", Help: "Streams asked of this replica, by the path they took; none if they failed.",
 		}, []string{"path"}),
