@@ -95,14 +95,15 @@ func (s *Service) storeNodeReport(ctx context.Context, l *link, report linkproto
 }
 
 func (s *Service) storeClusterReport(ctx context.Context, l *link, report linkproto.ClusterReport) error {
-	if len(report.Nodes) == 0 && report.Names == nil {
-		return nil
+	news, err := s.withNews(ctx, l.agent.Cluster, report.Nodes)
+	if err != nil || len(news) == 0 && report.Names == nil {
+		return err
 	}
 	return s.hub.DB.Tx(ctx, func(tx *store.Tx) error {
 		if err := s.checkKey(ctx, tx.Queries, l); err != nil {
 			return err
 		}
-		nodes, err := s.withinLimit(ctx, tx, l.agent.Cluster, report.Nodes)
+		nodes, err := s.withinLimit(ctx, tx, l.agent.Cluster, news)
 		if err != nil {
 			return err
 		}
@@ -154,10 +155,12 @@ func (s *Service) withinLimit(ctx context.Context, tx *store.Tx, cluster string,
 	return kept, nil
 }
 
+// validNodeName also refuses the empty name, which would make a node's key the cluster role's.
+func validNodeName(name string) bool { return len(validation.IsDNS1123Subdomain(name)) == 0 }
+
 // storeVouched reports whether a key that spoke for the node no longer does.
 func (s *Service) storeVouched(ctx context.Context, tx *store.Tx, by agentid.Identity, node linkproto.VouchedNode) (revoked bool, err error) {
-	// An empty name would make the key the cluster role's.
-	if len(validation.IsDNS1123Subdomain(node.Name)) > 0 {
+	if !validNodeName(node.Name) {
 		return false, nil
 	}
 	if node.Key.Validate() != nil {
