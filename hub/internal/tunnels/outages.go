@@ -55,6 +55,7 @@ type outageWatch struct {
 	mu      sync.Mutex
 	changed map[string]bool // clusters
 	doubted map[hubapi.NodeName]bool
+	resting map[string]time.Time // clusters, and until when only a sweep reviews them
 
 	// knocked has the nodes that were tried since the last sweep. It is replaced only between reviews.
 	knocked map[hubapi.NodeName]bool
@@ -73,8 +74,26 @@ func (w *outageWatch) touch(cluster string) {
 func (w *outageWatch) takeChanged() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	defer clear(w.changed)
-	return slices.Collect(maps.Keys(w.changed))
+	maps.DeleteFunc(w.resting, func(_ string, until time.Time) bool { return time.Now().After(until) })
+	var due []string
+	for cluster := range w.changed {
+		if _, rests := w.resting[cluster]; !rests {
+			due = append(due, cluster)
+			delete(w.changed, cluster)
+		}
+	}
+	return due
+}
+
+// rest spaces the reviews of a cluster whose nodes are reconnecting. Each review reads all of them, and would take
+// the processor from their handshakes. For under 600 absent nodes it is shorter than reviewInterval.
+func (w *outageWatch) rest(cluster string, absent int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.resting == nil {
+		w.resting = map[string]time.Time{}
+	}
+	w.resting[cluster] = time.Now().Add(min(time.Duration(absent)*5*time.Millisecond, sweepInterval))
 }
 
 func (s *Service) reviewOutages(ctx context.Context) error {
@@ -130,6 +149,7 @@ func (s *Service) review(ctx context.Context, cluster string, sweep bool) error 
 			suspects = append(suspects, n)
 		}
 	}
+	s.outages.rest(cluster, len(suspects))
 	// A crowd of suspects is most likely reconnecting, and is left to the next sweep.
 	silences := s.knockAll(ctx, suspects, before, sweep || len(suspects) <= parallelKnocks)
 
