@@ -111,10 +111,11 @@ func oneHub(b testing.TB) *simulation {
 	return newSimulation(b, hublab.Start(b, "--request-rate", "10000"))
 }
 
+// twoReplicas have the connections that docs/replicas.md advises for a large fleet.
 func twoReplicas(b testing.TB) *simulation {
 	lab.Need(b)
 	database := hubtest.StartPostgres(b).NewDatabase(b)
-	first := hublab.Start(b, "--request-rate", "10000", "--database", database)
+	first := hublab.Start(b, "--request-rate", "10000", "--database", database, "--database-connections", "40")
 	return newSimulation(b, first, first.Replica(b))
 }
 
