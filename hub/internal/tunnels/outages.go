@@ -151,7 +151,7 @@ func (s *Service) review(ctx context.Context, cluster string, sweep bool) error 
 	}
 	s.outages.rest(cluster, len(suspects))
 	// A crowd of suspects is most likely reconnecting, and is left to the next sweep.
-	silences := s.knockAll(ctx, suspects, before, sweep || len(suspects) <= parallelKnocks)
+	silences := s.knockAll(ctx, suspects, before, doubted, sweep || len(suspects) <= parallelKnocks)
 
 	now, after := s.hub.Now(), map[hubapi.NodeName]outage{}
 	var lost, back []string
@@ -216,14 +216,20 @@ func auditNodes(ctx context.Context, tx *store.Tx, action, cluster string, detai
 
 // knockAll returns why each of the nodes does not answer, or "". One that is not tried now stays as it was.
 func (s *Service) knockAll(
-	ctx context.Context, nodes []Node, before map[hubapi.NodeName]outage, try bool,
+	ctx context.Context, nodes []Node, before map[hubapi.NodeName]outage, doubted map[hubapi.NodeName]bool, tryAll bool,
 ) map[hubapi.NodeName]string {
 	rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	results, began := make([]string, len(nodes)), time.Now()
 	var knocking errgroup.Group
 	knocking.SetLimit(parallelKnocks)
 	for i, n := range nodes {
-		if results[i] = before[n.Name].silence; !try || time.Since(began) > knockingTime || !s.outages.firstKnock(n.Name) {
+		results[i] = before[n.Name].silence
+		late := time.Since(began) > knockingTime
+		// A doubt may be all that makes the node a suspect, so it must not end without a knock.
+		if late && doubted[n.Name] {
+			s.outages.doubt(n.Name)
+		}
+		if late || !tryAll && !doubted[n.Name] || !s.outages.firstKnock(n.Name) {
 			continue
 		}
 		knocking.Go(func() error {

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 )
 
 func TestAReconnectingClusterIsReviewedLaterAndDelaysNoOther(t *testing.T) {
@@ -24,4 +26,18 @@ func TestAReconnectingClusterIsReviewedLaterAndDelaysNoOther(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestADoubtedNodeIsTriedEvenInACrowd(t *testing.T) {
+	s := newService(t, time.Now)
+	s.outages.knocked = map[hubapi.NodeName]bool{}
+	doubted, other := hubapi.NodeName{Node: "w1", Cluster: "prod"}, hubapi.NodeName{Node: "w2", Cluster: "prod"}
+	nodes := []Node{{Name: doubted}, {Name: other}}
+	for i := range nodes {
+		nodes[i].route.Servers.SSH.Ports = []int{hubapi.SSHPort}
+	}
+	silences := s.knockAll(t.Context(), nodes, nil, map[hubapi.NodeName]bool{doubted: true}, false)
+	if silences[doubted] == "" || silences[other] != "" {
+		t.Errorf("with no relay, and only w1 to be tried: %v", silences)
+	}
 }
