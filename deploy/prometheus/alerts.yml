@@ -58,7 +58,7 @@ groups:
           description: 'Run "lanyard cluster show {{ $labels.cluster }}" for the cause.'
 
       - alert: LanyardFluxFailing
-        expr: max by (cluster, tenant) (lanyard_hub_cluster_flux_state{state=~"failing|installing"}) == 1
+        expr: max by (cluster, tenant) (last_over_time(lanyard_hub_cluster_flux_state{state=~"failing|installing"}[5m])) == 1
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -84,8 +84,8 @@ groups:
       - alert: LanyardHubTokenExpiring
         # Only a token that is over a week old, so that one made to last a day is no news.
         expr: |
-          max by (id, name, tenant) (0 < lanyard_hub_token_expiry_timestamp_seconds - time() < 7 * 86400)
-          and on (id) lanyard_hub_token_expiry_timestamp_seconds offset 7d
+          max by (id, name, tenant) (0 < last_over_time(lanyard_hub_token_expiry_timestamp_seconds[5m]) - time() < 7 * 86400)
+          and on (id) last_over_time(lanyard_hub_token_expiry_timestamp_seconds[5m] offset 7d)
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -102,10 +102,11 @@ groups:
           description: Open sessions go on, but nobody new gets through the hub.
 
       - alert: LanyardHubMetricsIncomplete
-        # One gap restarts the wait of an alert on the missing series, so gaps that recur count too.
+        # A gap restarts the wait of an alert on the missing series, so gaps that recur count too.
+        # Alerts that wait longer than this window bridge a gap with last_over_time.
         expr: |
           min_over_time(lanyard_hub_metrics_complete[15m]) == 0
-          unless on (instance) min_over_time(lanyard_hub_database_up[15m]) == 0
+          unless on (instance) max_over_time(lanyard_hub_database_up[5m]) == 0
         for: 20m
         labels: {severity: warning}
         annotations:

@@ -34,6 +34,9 @@ tests:
       - {series: 'lanyard_hub_metrics_complete{instance="b", topic="joins"}', values: 1x30}
       - {series: 'lanyard_hub_metrics_complete{instance="often", topic="nodes"}', values: 1x10 0 1 0 1 0 1 0 1 0 1}
       - {series: 'lanyard_hub_metrics_complete{instance="once", topic="nodes"}', values: 1x16 0 1 1 1}
+      - {series: 'lanyard_hub_metrics_complete{instance="slow", topic="nodes"}', values: 0x30}
+      - {series: 'lanyard_hub_database_up{instance="slow"}', values: 1x16 0 1 1 1}
+      - {series: 'lanyard_hub_cluster_flux_state{instance="a", cluster="gap", tenant="t", state="failing"}', values: 1x16 stale 1 1 1}
     promql_expr_test:
       - expr: count by (alertname, instance, cluster) (ALERTS{alertstate="firing"})
         eval_time: 80m
@@ -50,6 +53,8 @@ tests:
           - {value: 1, labels: '{alertname="LanyardHubCertificateExpiring", instance="a"}'}
           - {value: 1, labels: '{alertname="LanyardHubDatabaseDown", instance="a"}'}
           - {value: 1, labels: '{alertname="LanyardHubMetricsIncomplete", instance="often"}'}
+          - {value: 1, labels: '{alertname="LanyardHubMetricsIncomplete", instance="slow"}'}
+          - {value: 1, labels: '{alertname="LanyardFluxFailing", cluster="gap"}'}
   - interval: 4m
     input_series:
       - {series: 'lanyard_hub_token_expiry_timestamp_seconds{id="1", name="due"}', values: 800000x2600}
