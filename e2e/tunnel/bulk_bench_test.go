@@ -1,8 +1,10 @@
 package tunnel_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -38,10 +40,17 @@ func eachDirection(b *testing.B, measure func(b *testing.B, mode byte)) {
 // measureBulk takes the ways in turn, so that all meet the same noise. The first is Lanyard.
 func measureBulk(b *testing.B, ways []way, warmUp, span time.Duration) {
 	eachDirection(b, func(b *testing.B, mode byte) {
-		all := results{}
+		all, ways := results{}, ways
 		for round := range rounds {
 			for i, w := range ways {
-				rate := w.rate(b, request{mode, warmUp, span})
+				rate, err := w.tryRate(b, request{mode, warmUp, span}, 15*time.Second)
+				// remotedialer as it comes, the last way, can hang for good. That is its result; for any other it is a failure.
+				if w.name == "remotedialer" && errors.Is(err, os.ErrDeadlineExceeded) {
+					all.add("remotedialer-hung-in-round", float64(round+1))
+					ways = ways[:i]
+					break
+				}
+				must(b, err)
 				w.await(b)
 				if all.add(w.name+"-MiB/s", rate); i > 0 {
 					all.add("x-"+w.name, all["lanyard-MiB/s"][round]/rate)

@@ -90,10 +90,17 @@ func (w way) open(r request) (net.Conn, error) {
 }
 
 // rate measures one new stream, in MiB/s at its receiver.
-func (w way) rate(b *testing.B, r request) (rate float64) {
+func (w way) rate(b *testing.B, r request) float64 {
+	rate, err := w.tryRate(b, r, lab.Patience)
+	must(b, err)
+	return rate
+}
+
+func (w way) tryRate(b *testing.B, r request, patience time.Duration) (rate float64, err error) {
 	conn, err := w.open(r)
 	must(b, err)
 	defer conn.Close()
+	must(b, conn.SetDeadline(time.Now().Add(patience)))
 	if r.Mode == serveDownload {
 		rate, err = drain(conn, r)
 	} else {
@@ -101,8 +108,7 @@ func (w way) rate(b *testing.B, r request) (rate float64) {
 		go pour(conn)
 		err = binary.Read(conn, binary.BigEndian, &rate)
 	}
-	must(b, err)
-	return rate
+	return rate, err
 }
 
 func keystroke(conn net.Conn) error {
