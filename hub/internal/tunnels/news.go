@@ -2,9 +2,7 @@ package tunnels
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"lanyard.dev/lanyard/hub/internal/store"
 	"lanyard.dev/lanyard/internal/hubproto/agentid"
@@ -15,16 +13,19 @@ import (
 // each new tunnel, and storing them one by one would hold up their own tunnels' return. It reads in one statement,
 // so that a record and its keys are of the same moment.
 func (s *Service) withNews(ctx context.Context, cluster string, nodes []linkproto.VouchedNode) ([]linkproto.VouchedNode, error) {
-	args, numbers := []any{cluster}, []string{}
+	var names [][]any
 	for _, node := range nodes {
 		if validNodeName(node.Name) {
-			args = append(args, node.Name)
-			numbers = append(numbers, fmt.Sprint("$", len(args)))
+			names = append(names, []any{node.Name})
 		}
 	}
-	if len(numbers) == 0 {
+	if len(names) == 0 {
 		return nil, nil
 	}
+	query, args := store.WithRows(`SELECT n.name, n.reports, k.public_key FROM tunnel_nodes n
+		JOIN agent_keys k ON k.cluster_id = n.cluster_id AND k.node = n.name AND k.expires_at = 0
+		WHERE n.cluster_id = $1 AND n.deleted_at = 0 AND n.name IN (%s)
+		AND (SELECT COUNT(*) FROM agent_keys a WHERE a.cluster_id = n.cluster_id AND a.node = n.name) = 1`, names, cluster)
 	settled := map[string]*record{}
 	if _, err := store.List(ctx, s.hub.DB, func(row store.Row) (struct{}, error) {
 		var r record
@@ -34,10 +35,7 @@ func (s *Service) withNews(ctx context.Context, cluster string, nodes []linkprot
 			r.stored, settled[r.name.Node] = encode(r.reports), &r
 		}
 		return struct{}{}, err
-	}, `SELECT n.name, n.reports, k.public_key FROM tunnel_nodes n
-		JOIN agent_keys k ON k.cluster_id = n.cluster_id AND k.node = n.name AND k.expires_at = 0
-		WHERE n.cluster_id = $1 AND n.deleted_at = 0 AND n.name IN (`+strings.Join(numbers, ", ")+`)
-		AND (SELECT COUNT(*) FROM agent_keys a WHERE a.cluster_id = n.cluster_id AND a.node = n.name) = 1`, args...); err != nil {
+	}, query, args...); err != nil {
 		return nil, err
 	}
 	now := s.hub.Now()
