@@ -42,7 +42,7 @@ func Mount(h *core.Hub, checkRelay func(hubapi.Catalog) error) {
 	core.Handle(h, core.Route{Pattern: "GET /v1/audit", Access: core.Tenant, Query: []string{"cluster", "before", "limit"},
 		Summary: "Read the audit log, the latest entry first"}, i.audit)
 
-	h.ExportStored("inventory", collector{h}.collect,
+	h.ExportStored("inventory", i.collect,
 		lastContactMetric, nodesMetric, cpusMetric, fluxMetric, deployKeyMetric, clustersMetric, tokenExpiryMetric)
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/prometheus/client_golang/prometheus"
-
-	"lanyard.dev/lanyard/hub/internal/core"
 )
 
 var (
@@ -23,13 +21,11 @@ func clusterMetric(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("lanyard_hub_cluster_"+name, help, append([]string{"cluster", "tenant"}, labels...), nil)
 }
 
-type collector struct{ *core.Hub }
-
-func (c collector) collect(ctx context.Context, metrics chan<- prometheus.Metric) error {
+func (i inventory) collect(ctx context.Context, metrics chan<- prometheus.Metric) error {
 	gauge := func(d *prometheus.Desc, value int64, labels ...string) {
 		metrics <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
 	}
-	clusters, err := c.DB.Clusters(ctx, "")
+	clusters, err := i.DB.Clusters(ctx, "")
 	if err != nil {
 		return err
 	}
@@ -48,7 +44,7 @@ func (c collector) collect(ctx context.Context, metrics chan<- prometheus.Metric
 			gauge(deployKeyMetric, 1, cluster.ID, cluster.Tenant, string(state))
 		}
 	}
-	tokens, err := c.DB.Tokens(ctx, "")
+	tokens, err := i.DB.Tokens(ctx, "")
 	for _, token := range tokens {
 		if !token.Expires.IsZero() {
 			gauge(tokenExpiryMetric, token.Expires.Unix(), token.ID, token.Name, token.Tenant)
