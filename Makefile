@@ -3,7 +3,8 @@
 export GOTOOLCHAIN := go1.27.3
 export CGO_ENABLED := 0
 # The lab builds with the same flags (e2e/lab/build.go), so that nothing is compiled twice.
-export GOFLAGS := -buildvcs=false -trimpath -tags=urfave_cli_no_docs
+# The linker drops DWARF, so the compiler need not spend a tenth of its time on it.
+export GOFLAGS := -buildvcs=false -trimpath -tags=urfave_cli_no_docs -gcflags=all=-dwarf=false
 
 ifndef VERSION
 VERSION := $(shell packaging/version.sh)

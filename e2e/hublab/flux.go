@@ -19,7 +19,7 @@ func BuildFlux() (programs map[string]string, err error) {
 	programs = map[string]string{}
 	for _, name := range []string{"source-controller", "kustomize-controller"} {
 		// They compile sooner unoptimised. The standard library is left as the product's, to share its build.
-		if programs[name], err = lab.BuildGoTool("tools/flux", "github.com/fluxcd/"+name, "-gcflags=all=-N -l -dwarf=false", "-gcflags=std="); err != nil {
+		if programs[name], err = lab.BuildGoTool("tools/flux", "github.com/fluxcd/"+name, "-gcflags=all=-N -l -dwarf=false", "-gcflags=std=-dwarf=false"); err != nil {
 			return nil, err
 		}
 	}

@@ -29,7 +29,8 @@ func binaryDir() string { return cachePath("bin", digest(checkout)) }
 
 // goBuild builds with the Makefile's settings, so that the two share Go's cache.
 func goBuild(dir string, args ...string) error {
-	cmd := outside(append([]string{"go", "build", "-buildvcs=false", "-trimpath", "-tags=urfave_cli_no_docs"}, args...)...)
+	build := []string{"go", "build", "-buildvcs=false", "-trimpath", "-tags=urfave_cli_no_docs", "-gcflags=all=-dwarf=false"}
+	cmd := outside(append(build, args...)...)
 	cmd.Dir, cmd.Env = dir, append(cmd.Env, "CGO_ENABLED=0", "GOGC=400") // the compiler trades memory for time
 	return run(cmd)
 }
