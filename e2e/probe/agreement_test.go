@@ -71,6 +71,13 @@ func TestCheckAgreesWithSSH(t *testing.T) {
 		n.agrees(t, alice, fleet.No, "refuses the account", "pam_access")
 		n.Run(t, "sed -i '1i +:lanyard:10.99.0.1' /etc/security/access.conf")
 		n.expect(t, alice, fleet.Unknown, "may admit other addresses")
+
+		n.WriteFile(t, "/etc/security/access.conf", "+:(lanyard):10.99.0.0/255.255.255.0\n-:ALL:ALL\n", 0o644)
+		n.agrees(t, alice, fleet.Yes)
+		for _, rules := range []string{"-:root,lanyard:10.99.0.1", "+:ALL:" + n.Addr + "\n-:ALL EXCEPT root:ALL"} {
+			n.WriteFile(t, "/etc/security/access.conf", rules+"\n", 0o644)
+			n.agrees(t, alice, fleet.Unknown, "may refuse lanyard from your address, 10.99.0.1")
+		}
 	})
 	t.Run("a session that runs nothing", func(t *testing.T) {
 		n.configure(t, "ForceCommand echo Closed for maintenance")

@@ -136,11 +136,16 @@ func FuzzPlanIsUndone(f *testing.F) {
 
 func planWith(t *testing.T, files map[string]string) (Setup, error) {
 	t.Helper()
-	r := reader{root: t.TempDir()}
+	return readerOf(t, files).plan([]string{"lanyard"}, []string{"/hook"})
+}
+
+func readerOf(t *testing.T, files map[string]string) *reader {
+	t.Helper()
+	r := &reader{root: t.TempDir()}
 	for path, text := range files {
 		if err := errors.Join(os.MkdirAll(r.root+filepath.Dir(path), 0o755), os.WriteFile(r.root+path, []byte(text), 0o644)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	return r.plan([]string{"lanyard"}, []string{"/hook"})
+	return r
 }

@@ -91,20 +91,32 @@ func (r *reader) accountStack(text string, depth int) ([]rule, error) {
 	return stack, nil
 }
 
-// MayUse reports whether sshd's account rules may run the module.
-func MayUse(module string) bool {
-	r := new(reader)
-	text, _, _ := r.siteText()
-	stack, _ := r.accountStack(text, 0)
-	return slices.ContainsFunc(stack, func(current rule) bool {
-		return strings.EqualFold(current[1], "substack") || strings.Contains(strings.Join(current, " "), module)
-	})
+// accountRules is accountStack with each substack replaced too.
+func (r *reader) accountRules(text string, depth int) (rules []rule) {
+	stack, _ := r.accountStack(text, depth) // PAM runs nothing that is nested more deeply
+	for _, current := range stack {
+		if strings.EqualFold(current[1], "substack") {
+			rules = append(rules, r.accountRules(r.included(current[2]), depth+1)...)
+		} else {
+			rules = append(rules, current)
+		}
+	}
+	return rules
+}
+
+// option returns the value of the module's argument NAME=VALUE, or "".
+func (r rule) option(name string) string {
+	for _, word := range r {
+		if value, ok := strings.CutPrefix(word, name+"="); ok {
+			return value
+		}
+	}
+	return ""
 }
 
 // heedsBoot reports whether the rule is a pam_nologin that looks at /run/nologin.
 func (r rule) heedsBoot() bool {
-	return slices.ContainsFunc(r, func(word string) bool { return strings.HasSuffix(word, "pam_nologin.so") }) &&
-		!slices.ContainsFunc(r, func(word string) bool { return strings.HasPrefix(word, "file=") })
+	return slices.ContainsFunc(r, func(word string) bool { return strings.HasSuffix(word, "pam_nologin.so") }) && r.option("file") == ""
 }
 
 // bootStack returns the account rules for a service whose pam_nologin is in a file that others share,

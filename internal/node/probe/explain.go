@@ -14,6 +14,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"lanyard.dev/lanyard/internal/cluster/receipt"
+	"lanyard.dev/lanyard/internal/host/account"
+	"lanyard.dev/lanyard/internal/host/pam"
 	"lanyard.dev/lanyard/internal/host/program"
 	"lanyard.dev/lanyard/internal/host/sshd"
 	"lanyard.dev/lanyard/internal/host/words"
@@ -39,7 +41,7 @@ func (c *connection) explainFailure(ctx context.Context, err error) (receipt.Out
 		return receipt.Unproven, "sshd takes a granted key for " + c.Login + ", and then wants a second factor (AuthenticationMethods)"
 	case c.signed:
 		reason := c.logged(ctx)
-		if !c.Rescue && (reason == "" || strings.Contains(reason, "pam_access")) && accessByOrigin(c.Login) {
+		if !c.Rescue && (reason == "" || strings.Contains(reason, "pam_access")) && c.access(ctx).NamesOrigins() {
 			return receipt.Unproven, "PAM refuses " + c.Login + "; /etc/security/access.conf names addresses" + elsewhere
 		}
 		return receipt.Failed, server + " accepts a granted key for " + c.Login + ", and then refuses the account" + reason
@@ -126,33 +128,11 @@ func usersByOrigin(settings sshd.Settings, login string) bool {
 	})
 }
 
-// remoteOrigin matches an address, a network, a domain or a netgroup, unlike ALL, LOCAL or a terminal.
-var remoteOrigin = regexp.MustCompile(`[.@]|[[:xdigit:]]:`)
-
-// accessByOrigin reports whether pam_access has a rule that may apply to the login and names other machines.
-func accessByOrigin(login string) bool {
-	paths, _ := filepath.Glob("/etc/security/access.d/*.conf")
-	return slices.ContainsFunc(append(paths, "/etc/security/access.conf"), func(path string) bool {
-		text, _ := os.ReadFile(path)
-		return namesOrigins(string(text), login)
-	})
-}
-
-func namesOrigins(rules, login string) bool {
-	for line := range strings.Lines(rules) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(fields) < 3 || strings.HasPrefix(fields[0], "#") {
-			continue
-		}
-		mayBeLogin := func(user string) bool { return user == login || user == "ALL" || strings.ContainsAny(user, "(@") }
-		isRemote := func(origin string) bool {
-			return remoteOrigin.MatchString(origin) && !strings.HasPrefix(origin, "127.")
-		}
-		if slices.ContainsFunc(strings.Fields(fields[1]), mayBeLogin) && slices.ContainsFunc(strings.Fields(fields[2]), isRemote) {
-			return true
-		}
+func (t *trial) access(ctx context.Context) pam.Access {
+	if t.settings.Get("UsePAM") == "no" {
+		return nil
 	}
-	return false
+	return pam.ReadAccess(t.Login, account.Account{Name: t.Login}.Groups(ctx))
 }
 
 // wrapped reports whether TCP wrappers treat some clients of sshd otherwise than the rest.

@@ -11,6 +11,7 @@ import (
 
 	"lanyard.dev/lanyard/authkeys"
 	"lanyard.dev/lanyard/internal/cluster/receipt"
+	"lanyard.dev/lanyard/internal/host/pam"
 	"lanyard.dev/lanyard/internal/host/sshd"
 	"lanyard.dev/lanyard/internal/testutil/testkeys"
 )
@@ -57,22 +58,6 @@ func TestOnlyGrantedKeysAreOffered(t *testing.T) {
 	tried := trial{Trial: receipt.Trial{Login: "lanyard", Offers: "----"}, keys: keysInQuestion(cache, q, "lanyard")}
 	if tried.noteEnded(cache, q, time.Now()); tried.Offers != "-n--" || !strings.Contains(tried.Rejection, "expired by the node's clock") {
 		t.Errorf("got %+v", tried.Trial)
-	}
-}
-
-func TestAccessRulesThatNameOtherMachines(t *testing.T) {
-	for rules, want := range map[string]bool{
-		"-:ALL:ALL":                             false,
-		"#+:lanyard:10.0.0.1\n-:ALL:ALL":        false,
-		"+:root:10.0.0.1\n-:ALL:ALL":            false,
-		"+:ALL:LOCAL 127.0.0.1 :0\n-:ALL:ALL":   false,
-		"+ : lanyard : 10.0.0.0/8\r\n-:ALL:ALL": true,
-		"+:(ops):2001:db8::/32":                 true,
-		"-:ALL:ALL EXCEPT .example.test":        true,
-	} {
-		if got := namesOrigins(rules, "lanyard"); got != want {
-			t.Errorf("%q: got %v", rules, got)
-		}
 	}
 }
 
@@ -156,7 +141,7 @@ func TestSettingsForTheCallersAddress(t *testing.T) {
 }
 
 func TestARuleOnAddressesIsReportedWithoutTheCallersAddress(t *testing.T) {
-	if wrapped() || accessByOrigin("lanyard") {
+	if wrapped() || pam.ReadAccess("lanyard", nil).NamesOrigins() {
 		t.Skip("this machine has rules of its own")
 	}
 	for _, c := range []struct{ config, allowUsers, want string }{

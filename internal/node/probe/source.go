@@ -21,7 +21,8 @@ func (t *trial) judgeSource(ctx context.Context, source netip.Addr) {
 	if t.Rescue || t.Outcome != receipt.Entered || err != nil {
 		return
 	}
-	if t.AddressRule = t.addressRule(); !source.IsValid() {
+	access := t.access(ctx)
+	if t.AddressRule = t.addressRule(access); !source.IsValid() {
 		return
 	}
 	settingsFor := func(client netip.Addr) (sshd.Settings, error) {
@@ -39,6 +40,10 @@ func (t *trial) judgeSource(ctx context.Context, source netip.Addr) {
 		t.AtSource = receipt.Unproven
 		t.SourceCause = t.AddressRule + " depends on the client's address, and sshd does not tell its settings for yours"
 	}
+	if rule := access.MayRefuse(source, local.Addr()); rule != "" && t.AtSource == "" {
+		t.AtSource = receipt.Unproven
+		t.SourceCause = fmt.Sprintf("PAM may refuse %s from your address, %s: access.conf has %q", t.Login, source, rule)
+	}
 }
 
 // restricting are the keywords whose effect on a login only a trial would show.
@@ -48,7 +53,7 @@ var restricting = []string{
 }
 
 // addressRule names a rule by which the login may fail from another address than the node's, or returns "".
-func (t *trial) addressRule() string {
+func (t *trial) addressRule(access pam.Access) string {
 	keywords := []string{"PubkeyAuthentication", "RefuseConnection", "MaxSessions", "AllowUsers", "DenyUsers"}
 	if t.Login == "root" {
 		keywords = append(keywords, "PermitRootLogin")
@@ -58,7 +63,7 @@ func (t *trial) addressRule() string {
 		return "sshd's " + keyword + " in a Match block"
 	case usersByOrigin(t.settings, t.Login):
 		return "sshd's AllowUsers or DenyUsers"
-	case accessByOrigin(t.Login) && pam.MayUse("pam_access.so"):
+	case access.NamesOrigins():
 		return "/etc/security/access.conf"
 	case wrapped():
 		return "/etc/hosts.allow or hosts.deny"
