@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"lanyard.dev/lanyard/e2e/accesslab"
 	"lanyard.dev/lanyard/e2e/lab"
 	"lanyard.dev/lanyard/e2e/loginlab"
+	"lanyard.dev/lanyard/internal/admission"
 	"lanyard.dev/lanyard/internal/node/nodestatus"
 )
 
@@ -134,5 +136,28 @@ func TestSessionsWithoutTheLog(t *testing.T) {
 		}
 		n.SSHD.Open(t, frank, "lanyard")
 		accesslab.Expect(t, n.Try(t, "lanyard deny --local --key "+frank.Fingerprint), 1, "did not end, as the agent does not answer")
+	})
+
+	t.Run("without PAM a certificate's deadline and person are known", func(t *testing.T) {
+		n.Run(t, "systemctl start lanyard")
+		authority := lab.NewKey(t)
+		n.Grant(t, "ca=cert-authority "+authority.Public)
+		// The journal treats a message of over 4,096 bytes apart, and sshd's log escapes the name.
+		principals := "lanyard" + strings.Repeat(",lanyard@a-node-with-a-name-as-long-as-this", 100)
+		certify := func(end time.Time) lab.Key {
+			return loginlab.Certify(t, authority, "zoë", "-n", principals, "-O", fmt.Sprintf("extension:%s=%d", admission.SessionUntilExtension, end.Unix()))
+		}
+		hour := time.Now().Add(time.Hour).Truncate(time.Second)
+		lasting := n.SSHD.Open(t, certify(hour), "lanyard")
+		if listed := loginlab.AwaitWho(t, n.Host, "ca", 1)[0]; !listed.Until.Equal(hour) || listed.User != "zoë" {
+			t.Errorf("who lists %+v", listed)
+		}
+		n.Run(t, "systemctl stop lanyard; echo FingerprintHash md5 >>/etc/ssh/sshd_config.d/50-test.conf; systemctl restart ssh")
+		overdue := n.SSHD.Open(t, certify(time.Now()), "lanyard")
+		n.Run(t, "systemctl start lanyard")
+		overdue.AwaitEnd(t)
+		lasting.WantOpen(t)
+		accesslab.Admin(t).Must(t, "revoke", "--user", "zoë", n.Name)
+		lasting.AwaitEnd(t)
 	})
 }

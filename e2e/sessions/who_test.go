@@ -16,6 +16,7 @@ import (
 	"lanyard.dev/lanyard/internal/admission"
 	"lanyard.dev/lanyard/internal/cluster/nodegrants"
 	"lanyard.dev/lanyard/internal/cluster/receipt"
+	"lanyard.dev/lanyard/internal/keycommand"
 )
 
 type nodeSession struct {
@@ -138,6 +139,9 @@ func TestWhoIsIn(t *testing.T) {
 			}
 		}
 		awaitEvent(t, "user=carol")
+		if logged := n.Journal(t, "-t", keycommand.CertificateTag); logged != "" {
+			t.Errorf("the hook runs, yet certificates are logged: %s", logged)
+		}
 
 		end := time.Now().Add(3 * time.Second).Truncate(time.Second)
 		brief := certify("erin", end)

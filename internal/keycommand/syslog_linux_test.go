@@ -1,7 +1,6 @@
 package keycommand
 
 import (
-	"errors"
 	"net"
 	"path/filepath"
 	"testing"
@@ -15,11 +14,11 @@ func TestALogThatNobodyReadsDelaysNoLogin(t *testing.T) {
 	}
 	defer log.Close()
 	for range 2000 { // more than the socket holds
-		logTo(socket, errors.New("bad disk"))
+		logTo(socket, authError+"lanyard: bad disk")
 	}
 	message := make([]byte, 100)
 	n, _, err := log.ReadFrom(message)
-	if got := string(message[:n]); got != "<35>lanyard: the key command failed: bad disk" {
+	if got := string(message[:n]); got != "<35>lanyard: bad disk" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

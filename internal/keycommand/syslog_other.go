@@ -4,3 +4,5 @@ package keycommand
 
 // LogError does nothing, as only a node's sshd runs the key command.
 func LogError(error) {}
+
+func logCertificate(string) {}

@@ -2,8 +2,11 @@ package sessions
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"lanyard.dev/lanyard/authkeys"
 	"lanyard.dev/lanyard/internal/admission"
@@ -47,21 +50,31 @@ func (t *Tracker) awaitHookless(ctx context.Context, want bool) {
 	}
 }
 
+// awaitHookLoss returns true once the hook does not run, or false when ctx ends. If doctor finds no such
+// fault in its usual time, the key command may stop logging offers.
+func (t *Tracker) awaitHookLoss(ctx context.Context) bool {
+	inspecting, cancel := context.WithTimeout(ctx, inspectionLag)
+	defer cancel()
+	if t.awaitHookless(inspecting, true); ctx.Err() == nil && !hookless(t.health.Problems()) {
+		_ = os.Remove(t.offersSwitch()) // as a rule there is none
+	}
+	t.awaitHookless(ctx, true)
+	return ctx.Err() == nil
+}
+
 // standInForHook follows sshd's log for as long as the hook does not run, as with UsePAM no. Nothing
 // else tells of a session that ends before the next sweep.
 func (t *Tracker) standInForHook(ctx context.Context) {
 	retries := backoff.Backoff{First: time.Second, Longest: time.Minute}
-	for t.awaitHookless(ctx, true); ctx.Err() == nil; t.awaitHookless(ctx, true) {
+	for t.awaitHookLoss(ctx) {
 		following, stop := context.WithCancel(ctx)
-		failure := make(chan error, 1)
-		go func() {
-			defer stop()
-			failure <- t.followLog(following)
-		}()
+		var standIns errgroup.Group
+		standIns.Go(func() error { t.askForOffers(following); return nil })
+		standIns.Go(func() error { defer stop(); return t.followLog(following) })
 		t.awaitHookless(following, false)
 		failed := following.Err() != nil && ctx.Err() == nil
 		stop()
-		if err := <-failure; failed {
+		if err := standIns.Wait(); failed {
 			t.log.Warn("cannot follow sshd's log, so short sessions go unrecorded", "error", err)
 			retries.Wait(ctx)
 		}
@@ -72,7 +85,7 @@ func (t *Tracker) followLog(ctx context.Context) error {
 	t.mu.Lock()
 	since := t.LogRead
 	t.mu.Unlock()
-	return followLogins(ctx, func(p proof, logged time.Duration) {
+	return followLogins(ctx, t.keyCommandUsers(ctx), func(p proof, logged time.Duration) {
 		if logged <= since {
 			return
 		}

@@ -1,10 +1,13 @@
 package sessions
 
 import (
+	"context"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"lanyard.dev/lanyard/authkeys"
@@ -69,6 +72,33 @@ func TestACertificateFromTheLogIsNewerThanTheBarsThatItPassed(t *testing.T) {
 			t.Errorf("%s: %+v", name, s.verdict)
 		}
 	}
+}
+
+func TestOffersAreLoggedUntilTheHookIsKnownToRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log := slog.New(slog.DiscardHandler)
+		tracker := &Tracker{log: log, health: health.NewBoard(log)}
+		tracker.config.StateDir = t.TempDir()
+		after := func(wait time.Duration, want bool) {
+			t.Helper()
+			time.Sleep(wait)
+			if _, err := os.Stat(tracker.offersSwitch()); (err == nil) != want {
+				t.Fatalf("want offers %v: %v", want, err)
+			}
+		}
+		asking, stop := context.WithCancel(t.Context())
+		go tracker.askForOffers(asking)
+		after(time.Second, false) // the folder is missing
+		if err := os.Mkdir(filepath.Dir(tracker.offersSwitch()), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		after(time.Minute, true)
+		stop()
+
+		go tracker.awaitHookLoss(t.Context())
+		after(inspectionLag-time.Second, true)
+		after(2*time.Second, false)
+	})
 }
 
 func TestAProbeIsNotListed(t *testing.T) {

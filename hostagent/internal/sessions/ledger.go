@@ -54,7 +54,7 @@ type line struct {
 
 func newLine(e authkeys.Entry) line {
 	l := line{
-		Name: e.Name, Local: e.Local, Key: e.Fingerprint(), MD5: "MD5:" + ssh.FingerprintLegacyMD5(e.Key), Authority: e.IsAuthority(),
+		Name: e.Name, Local: e.Local, Key: e.Fingerprint(), MD5: md5Fingerprint(e.Key), Authority: e.IsAuthority(),
 		Logins: e.Allowed, Expiry: e.Expiry, SessionEnd: e.SessionEnd(),
 	}
 	if caller, ok := strings.CutPrefix(e.Comment, granttext.SessionComment); ok && strings.HasPrefix(e.Name, granttext.TemporaryPrefix) {
@@ -69,6 +69,8 @@ func newLine(e authkeys.Entry) line {
 	}
 	return l
 }
+
+func md5Fingerprint(key ssh.PublicKey) string { return "MD5:" + ssh.FingerprintLegacyMD5(key) }
 
 func (l line) grantID() string { return fmt.Sprint(l.Local, l.Authority, l.Key, l.Name) }
 

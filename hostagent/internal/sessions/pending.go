@@ -2,6 +2,7 @@ package sessions
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
 
@@ -40,7 +41,11 @@ func (t *Tracker) readLog(ctx context.Context) {
 			bootID, err = journalBoot(reading)
 		}
 		if err == nil {
-			logins, err = loggedLogins(reading, bootID, processes)
+			var offerers []int
+			if _, err := os.Stat(t.offersSwitch()); err == nil {
+				offerers = t.keyCommandUsers(reading)
+			}
+			logins, err = loggedLogins(reading, bootID, offerers, processes)
 		}
 		cancel()
 		if ctx.Err() != nil {

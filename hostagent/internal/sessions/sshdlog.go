@@ -28,6 +28,8 @@ const (
 type proof struct {
 	loginspool.Login
 	Origin origin
+	// Serial is the certificate's, in decimal, if the log tells it.
+	Serial string
 }
 
 const (
@@ -45,7 +47,7 @@ var (
 	foundCertificate = regexp.MustCompile(`^Accepted certificate ID ".*" \(serial \d+\) signed by (?:CA \S+ ` + fingerprint + ` found at (.*):(\d+)|\S+ CA ` + fingerprint + ` via .*)$`)
 	passedMethod     = regexp.MustCompile(`^(Accepted|Partial) (\S+) for (\S+) from (\S+) port (\d+) ssh2(?:: (.*))?$`)
 	usedKey          = regexp.MustCompile(`^(\S+) (` + fingerprint + `)(?: ID ?(.*))?$`)
-	signedBy         = regexp.MustCompile(`^(.*) \(serial \d+\) CA \S+ (` + fingerprint + `)$`)
+	signedBy         = regexp.MustCompile(`^(.*) \(serial (\d+)\) CA \S+ (` + fingerprint + `)$`)
 )
 
 // An attempt is what one sshd process has logged on its way to a login.
@@ -91,7 +93,7 @@ func (a *attempt) read(at time.Duration, message string) (proof, bool) {
 		if strings.HasSuffix(key[1], "-CERT") {
 			p.Authority, p.CertificateID = unknownAuthority, key[3]
 			if signed := signedBy.FindStringSubmatch(key[3]); signed != nil && !cut && a.bearsOut(signed[1]) {
-				p.CertificateID, p.Authority = signed[1], signed[2]
+				p.CertificateID, p.Serial, p.Authority = signed[1], signed[2], signed[3]
 			} else {
 				p.Origin, p.Line = unstated, 0 // they too may be a part of the id
 			}

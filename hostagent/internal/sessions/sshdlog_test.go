@@ -30,7 +30,8 @@ func readAll(messages ...string) (last proof, ok bool) {
 
 func TestReadSSHDLog(t *testing.T) {
 	want := func(from origin, line int, authority, id string) *proof {
-		return &proof{Origin: from, Login: loginspool.Login{
+		serial := map[string]string{"SHA256:ca": "7"}[authority]
+		return &proof{Origin: from, Serial: serial, Login: loginspool.Login{
 			Server: loginspool.SSHD, At: time.Second, Account: "root", Source: netip.MustParseAddrPort("[2001:db8::1]:5"),
 			Key: "SHA256:key", Line: line, Authority: authority, CertificateID: id,
 		}}

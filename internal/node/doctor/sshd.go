@@ -187,7 +187,7 @@ func (in *inspection) checkPenalties(settings sshd.Settings) {
 }
 
 func (in *inspection) checkPAM(settings sshd.Settings, program string) {
-	const unhooked = ", so sessions are known only from sshd's log, and outlast a certificate's own deadline"
+	const unhooked = ", so sessions are known only from sshd's log"
 	if settings.Get("UsePAM") != "yes" {
 		in.warn(noLoginHook, "sshd does not use PAM"+unhooked, "set UsePAM yes in sshd's configuration")
 		return
