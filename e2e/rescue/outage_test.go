@@ -13,7 +13,9 @@ import (
 
 const (
 	ruinSSHD = "echo 'Ruined yes' > /etc/ssh/sshd_config; systemctl stop ssh"
-	inMemory = `{"ansible_remote_tmp": "/dev/shm/ansible", "ansible_python_interpreter": "env TMPDIR=/dev/shm python3"}`
+	// These two are the manual's recipe for a full disk.
+	makeRoom = "install -d -o lanyard -m 700 /run/ansible"
+	inMemory = `{"ansible_remote_tmp": "/run/ansible", "ansible_python_interpreter": "env TMPDIR=/run/ansible python3"}`
 )
 
 func TestRescueWhenSSHDIsRuined(t *testing.T) {
@@ -40,7 +42,15 @@ func TestRescueWhenSSHDIsRuined(t *testing.T) {
 		}
 		wantOutput(t, n.Try(t, "stat -c %U /run/played; cat /run/played"), "root\n"+text)
 	}
+	playInMemory := func(text string, args ...string) {
+		t.Helper()
+		if err := run("ansible", "-i", inventoryPath, "all", "--become", "-m", "raw", "-a", makeRoom).Err(); err != nil {
+			t.Fatal(err)
+		}
+		play(text, append(args, "-e", inMemory)...)
+	}
 
+	n.SSHD.Open(t, key, "lanyard") // for the playbook to end
 	n.Run(t, ruinSSHD+"; sync")
 	got := run(lab.Binary(t, "lanyard"), "ssh", n.Name, "--", "whoami; exit 5")
 	if got.Stdout != "lanyard\n" || got.Code != 5 || !strings.Contains(got.Stderr, "falling back to rescue SSH") {
@@ -51,7 +61,7 @@ func TestRescueWhenSSHDIsRuined(t *testing.T) {
 	n.WriteFile(t, "/etc/systemd/system/stall.service", "[Unit]\nDefaultDependencies=no\nBefore=sysinit.target\n[Service]\nType=oneshot\nExecStart=sleep infinity\n", 0o644)
 	n.Run(t, "systemctl add-wants sysinit.target stall.service; sync")
 	n.FillDisk(t)
-	play("full", "-e", inMemory)
+	playInMemory("full", "-e", "logout=yes")
 
 	n.CutOffFromAPI(t, lab.Reject)
 	n.PowerCut(t)
@@ -59,7 +69,7 @@ func TestRescueWhenSSHDIsRuined(t *testing.T) {
 	lab.Eventually(t, "rescue SSH", func() error { return n.Rescue.Run(key, "lanyard", "true").Err() })
 	wantOutput(t, n.Try(t, "systemctl is-active sysinit.target dbus systemd-logind ssh | sort -u; ! echo x 2>/dev/null >/var/tmp/x"), "inactive")
 	wantOutput(t, n.Rescue.Run(lab.NewKey(t), "lanyard", "true"), denied)
-	play("rebooted", "-e", inMemory)
+	playInMemory("rebooted")
 
 	n.Rescue.Open(t, key, "lanyard", "-tt")
 	loginlab.AwaitWho(t, n.Host, "alice", 1)

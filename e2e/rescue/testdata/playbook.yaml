@@ -10,3 +10,8 @@
         content: "{{ text }}"
         dest: /run/played
         mode: "0600"
+    - name: Keep Ansible's files while the login's last sshd session ends
+      ansible.builtin.script:
+        cmd: logout.sh
+        executable: /bin/sh
+      when: logout is defined
