@@ -20,7 +20,7 @@ func (a *agent) newInspector() *inspect.Inspector {
 func (a *agent) inspect(ctx context.Context) doctor.Findings {
 	found := doctor.Inspect(ctx, a.config)
 	if len(found.MustUnwrap) > 0 {
-		err := enable.Unwrap(a.config.Node, found.MustUnwrap)
+		err := enable.Unwrap(a.config.StateDir, found.MustUnwrap...)
 		a.log.Warn("sshd's settings or a shell have changed, so only the connections of these logins are recorded",
 			"logins", found.MustUnwrap, "error", err)
 	}

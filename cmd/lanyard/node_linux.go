@@ -21,6 +21,7 @@ func nodeCommands() []*cli.Command {
 		rescueSFTPCommand(),
 		recorderCommand(),
 		recordExemptCommand(),
+		recordRootCommand(),
 		repairPartCommand(),
 	}
 }

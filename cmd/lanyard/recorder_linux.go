@@ -11,6 +11,7 @@ import (
 	"lanyard.dev/lanyard/internal/keycommand/recordhook"
 	_ "lanyard.dev/lanyard/internal/keycommand/recordsession" // runs a session before the rest starts
 	"lanyard.dev/lanyard/internal/node/config"
+	"lanyard.dev/lanyard/internal/node/enable"
 	"lanyard.dev/lanyard/internal/node/recorder"
 )
 
@@ -49,6 +50,23 @@ func recordExemptCommand() *cli.Command {
 		Description: command.Describe("Under strict recording, a session that finds no recorder runs this.",
 			"lanyard "+recordhook.ExemptCommand+" /var/lib/lanyard"),
 		Action: func(c *cli.Context) error { return recorder.CheckExempt(c.Args().First()) },
+	}
+}
+
+func recordRootCommand() *cli.Command {
+	return &cli.Command{
+		Name:      recordhook.RootCommand,
+		Hidden:    true,
+		Usage:     "fail if sshd lets root run only forced commands",
+		ArgsUsage: "STATE-DIR LOGIN CONNECTION",
+		Description: command.Describe("A recorded session of root runs this, unless its grant has a command of its own.",
+			"lanyard "+recordhook.RootCommand+` /var/lib/lanyard root "$SSH_CONNECTION"`),
+		Action: func(c *cli.Context) error {
+			if enable.RootBarred(c.Context, c.Args().Get(0), c.Args().Get(1), c.Args().Get(2)) {
+				return command.Exit(recordhook.RootBarredStatus)
+			}
+			return nil
+		},
 	}
 }
 

@@ -322,8 +322,9 @@ func (n node) internalSFTP(t *testing.T) {
 func (n node) forcedCommandsOnly(t *testing.T) {
 	plain, forced := lab.NewKey(t), lab.NewKey(t)
 	n.Run(t, "cp /etc/lanyard/config.yaml /root/config.yaml; lanyard enable --login app --login root")
-	defer n.Run(t, `sed -i '/^PermitRootLogin forced/d' /etc/ssh/sshd_config; systemctl restart ssh
-		cp /root/config.yaml /etc/lanyard/config.yaml; lanyard enable`)
+	const allow = `sed -i '/^PermitRootLogin forced/d; /^Match Address/d' /etc/ssh/sshd_config
+		systemctl reset-failed ssh; systemctl restart ssh; `
+	defer n.Run(t, allow+"cp /root/config.yaml /etc/lanyard/config.yaml; lanyard enable")
 	n.Grant(t, `plain=login="root" `+plain.Public, `backup=login="root",command="echo forced" `+forced.Public)
 	accesslab.Expect(t, n.SSHD.Run(plain, "root", "echo in", "-tt"), 0, notice+"in")
 
@@ -337,4 +338,18 @@ func (n node) forcedCommandsOnly(t *testing.T) {
 	})
 	want(t, n.SSHD.Run(forced, "root", "id"), lab.Result{Stdout: "forced\n"})
 	accesslab.Expect(t, n.Try(t, "lanyard enable"), 0, "only the connections of root")
+
+	// With no agent to notice, the session asks sshd, whose answer depends on the caller.
+	defer n.Run(t, "systemctl start lanyard")
+	forbid := func(address string) {
+		n.Run(t, allow+`lanyard enable; systemctl stop lanyard
+			printf 'Match Address %s\nPermitRootLogin forced-commands-only\n' `+address+` >>/etc/ssh/sshd_config
+			systemctl restart ssh`)
+	}
+	forbid("198.51.100.1")
+	accesslab.Expect(t, n.SSHD.Run(plain, "root", "echo in", "-tt"), 0, notice+"in")
+	forbid(lab.Addr)
+	want(t, n.SSHD.Run(forced, "root", "id"), lab.Result{Stdout: "forced\n"})
+	accesslab.Expect(t, n.SSHD.Run(plain, "root", "touch /run/entered"), 255, "lets root run only forced commands")
+	n.Run(t, "[ ! -e /run/entered ]; grep -qx root /var/lib/lanyard/.ssh/record")
 }

@@ -34,12 +34,18 @@ type Server struct {
 	PID int
 }
 
-// Find returns the machine's server, whether or not it runs.
-func Find(ctx context.Context) (Server, error) {
+// Usual returns the server as it is started with no flags.
+func Usual() Server {
 	s := Server{Program: program.Find("sshd"), Config: DefaultConfig}
 	if vendors := "/usr" + DefaultConfig; !exists(s.Config) && exists(vendors) {
 		s.Config = vendors
 	}
+	return s
+}
+
+// Find returns the machine's server, whether or not it runs.
+func Find(ctx context.Context) (Server, error) {
+	s := Usual()
 	if systemctl.Running() {
 		if err := s.findUnits(ctx); err != nil {
 			return Server{}, fmt.Errorf("find sshd's unit: %w", err)

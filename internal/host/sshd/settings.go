@@ -43,6 +43,9 @@ func (s Settings) differences(other Settings, except ...string) []string {
 	})
 }
 
+// With PermitRootLogin set to ForcedCommandsOnly, sshd admits root only by a key that has a command=.
+const PermitRootLogin, ForcedCommandsOnly = "PermitRootLogin", "forced-commands-only"
+
 // AnyAddress stands for a client that no Match block singles out.
 const AnyAddress = "192.0.2.1"
 

@@ -15,7 +15,12 @@ const (
 	SessionCommand = "record-session"
 	// ExemptCommand succeeds if strict recording must not refuse the session of its parent process.
 	ExemptCommand = "record-exempt"
+	// RootCommand exits with RootBarredStatus if sshd lets root run only forced commands.
+	RootCommand = "record-root"
 )
+
+// RootBarredStatus differs from the status of a program that crashed or could not start.
+const RootBarredStatus = 77
 
 // Settings are what `lanyard enable --record` set up. Recording is on while their file exists.
 type Settings struct {

@@ -41,6 +41,10 @@ func run(stateDir string, args []string) (syscall.WaitStatus, error) {
 	if !on {
 		return 0, j.replaceThisProcess()
 	}
+	// With no arguments, the only command= that sshd saw is the one that recording added.
+	if len(args) == 0 && os.Getuid() == 0 && rootBarred(settings.Program, stateDir) {
+		return 0, errors.New("sshd's configuration lets root run only forced commands")
+	}
 	session := j.describe()
 	outer, onTerminal := terminalSettings(0)
 	if onTerminal {
@@ -50,7 +54,7 @@ func run(stateDir string, args []string) (syscall.WaitStatus, error) {
 	}
 	client := recordhook.Open(settings.RuntimeDir, session)
 	verdict, reason := client.Verdict()
-	if verdict == recordhook.Unreachable && settings.Strict && !exempt(settings.Program, stateDir) {
+	if verdict == recordhook.Unreachable && settings.Strict && ask(settings.Program, recordhook.ExemptCommand, stateDir) != 0 {
 		client.AwaitRecorder()
 		if verdict, reason = client.Verdict(); verdict == recordhook.Unreachable {
 			verdict = recordhook.Refused
@@ -71,11 +75,17 @@ func refusal(reason string) error {
 	return errors.New(recordhook.StrictRefusal + ", and " + reason + ". Only local grants and rescue SSH get in")
 }
 
-// exempt asks the whole program, since it takes a parser to tell which grant opened the connection.
-func exempt(program, stateDir string) bool {
-	pid, err := syscall.ForkExec(program, []string{program, recordhook.ExemptCommand, stateDir},
-		&syscall.ProcAttr{Dir: "/"})
-	return err == nil && wait(pid) == 0
+func rootBarred(program, stateDir string) bool {
+	return ask(program, recordhook.RootCommand, stateDir, os.Getenv("LOGNAME"), os.Getenv("SSH_CONNECTION")) == recordhook.RootBarredStatus
+}
+
+// ask has the whole program answer what takes a parser. It returns the exit status, or -1 if there is none.
+func ask(argv ...string) int {
+	pid, err := syscall.ForkExec(argv[0], argv, &syscall.ProcAttr{Dir: "/"})
+	if err != nil {
+		return -1
+	}
+	return wait(pid).ExitStatus()
 }
 
 func wait(pid int) (status syscall.WaitStatus) {

@@ -68,7 +68,7 @@ func WhyNotWrapped(ctx context.Context, server sshd.Server, effective sshd.Setti
 		return "its shell is " + a.Shell
 	}
 	// sshd would take the added command= for the forced command that it asks for, and open a shell.
-	const permit, forcedOnly = "PermitRootLogin", "forced-commands-only"
+	const permit, forcedOnly = sshd.PermitRootLogin, sshd.ForcedCommandsOnly
 	isRoot := login == "root" || (err == nil && a.UID == 0)
 	if isRoot && (effective.Get(permit) == forcedOnly || server.MaySet(permit, forcedOnly)) {
 		return "sshd has " + permit + " " + forcedOnly

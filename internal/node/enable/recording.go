@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"lanyard.dev/lanyard/internal/atomicfile"
 	"lanyard.dev/lanyard/internal/host/account"
 	"lanyard.dev/lanyard/internal/host/program"
 	"lanyard.dev/lanyard/internal/host/selinux"
@@ -59,16 +58,6 @@ func (c *change) setRecording(ctx context.Context, o Options, server sshd.Server
 	}
 	_, err = c.setFile(ctx, recordhook.SettingsPath(cfg.StateDir), settings.Text(), 0o644)
 	return err
-}
-
-// Unwrap stops the key command from adding a command= for these logins, until the next Enable or Mend.
-func Unwrap(cfg config.Node, logins []string) error {
-	settings, on := recordhook.Load(cfg.StateDir)
-	if !on {
-		return nil
-	}
-	settings.Unwrapped = strings.TrimPrefix(settings.Unwrapped+","+strings.Join(logins, ","), ",")
-	return atomicfile.Write(recordhook.SettingsPath(cfg.StateDir), []byte(settings.Text()), 0o644)
 }
 
 // hookLogin makes the script the shell of Lanyard's own login. Where it cannot, that login is recorded
