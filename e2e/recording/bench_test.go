@@ -15,10 +15,11 @@ import (
 func BenchmarkRecording(b *testing.B) {
 	nodes := [2]node{newNode(b), newNode(b)}
 	nodes[0].Run(b, "lanyard enable --record=off")
+	ways := node.ways
 	compare := func(name string, prepare func(*testing.B, node, way) (step func())) {
-		for i, w := range nodes[0].ways() {
+		for i, w := range ways(nodes[0]) {
 			b.Run(name+"/"+w.String(), func(b *testing.B) {
-				steps := [2]func(){prepare(b, nodes[0], w), prepare(b, nodes[1], nodes[1].ways()[i])}
+				steps := [2]func(){prepare(b, nodes[0], w), prepare(b, nodes[1], ways(nodes[1])[i])}
 				var took [2][]float64
 				for b.Loop() {
 					for side, step := range steps {
@@ -35,12 +36,13 @@ func BenchmarkRecording(b *testing.B) {
 			})
 		}
 	}
-	compare("login", func(b *testing.B, n node, w way) func() {
+	login := func(b *testing.B, n node, w way) func() {
 		// OpenSSH's default exchange, as in the benchmark of a plain login.
 		return func() {
 			want(b, w.Run(n.alice, w.login, "true", "-o", "KexAlgorithms=+curve25519-sha256"), lab.Result{})
 		}
-	})
+	}
+	compare("login", login)
 	compare("login-by-curve25519", func(b *testing.B, n node, w way) func() {
 		return func() { want(b, w.Run(n.alice, w.login, "true"), lab.Result{}) }
 	})
@@ -71,6 +73,14 @@ func BenchmarkRecording(b *testing.B) {
 			}
 		}
 	})
+
+	// Only a session of root asks sshd for its settings.
+	for _, n := range nodes {
+		n.Run(b, "lanyard enable --login app --login root")
+		n.Grant(b, `admin=login="root" `+n.alice.Public)
+	}
+	ways = func(n node) []way { return []way{{n.SSHD, "root"}} }
+	compare("login", login)
 }
 
 type zeros struct{}

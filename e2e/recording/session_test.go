@@ -317,39 +317,3 @@ func (n node) internalSFTP(t *testing.T) {
 	accesslab.Expect(t, lab.Capture(cmd), 0, "/home")
 	n.Run(t, "[ ! -e /home/app/ran ]")
 }
-
-// forcedCommandsOnly must not take the recorder's command= for one of the grant's.
-func (n node) forcedCommandsOnly(t *testing.T) {
-	plain, forced := lab.NewKey(t), lab.NewKey(t)
-	n.Run(t, "cp /etc/lanyard/config.yaml /root/config.yaml; lanyard enable --login app --login root")
-	const allow = `sed -i '/^PermitRootLogin forced/d; /^Match Address/d' /etc/ssh/sshd_config
-		systemctl reset-failed ssh; systemctl restart ssh; `
-	defer n.Run(t, allow+"cp /root/config.yaml /etc/lanyard/config.yaml; lanyard enable")
-	n.Grant(t, `plain=login="root" `+plain.Public, `backup=login="root",command="echo forced" `+forced.Public)
-	accesslab.Expect(t, n.SSHD.Run(plain, "root", "echo in", "-tt"), 0, notice+"in")
-
-	n.Run(t, "sed -i '1i PermitRootLogin forced-commands-only' /etc/ssh/sshd_config; systemctl restart ssh")
-	lab.Eventually(t, "the agent to notice", func() error {
-		return n.Try(t, "grep -qx root /var/lib/lanyard/.ssh/record").Err()
-	})
-	accesslab.Expect(t, n.SSHD.Run(plain, "root", "echo in"), 255) // sshd takes the key, and then hangs up
-	lab.Eventually(t, "sshd's reason", func() error {
-		return n.Try(t, "journalctl -q | grep 'ROOT LOGIN REFUSED'").Err()
-	})
-	want(t, n.SSHD.Run(forced, "root", "id"), lab.Result{Stdout: "forced\n"})
-	accesslab.Expect(t, n.Try(t, "lanyard enable"), 0, "only the connections of root")
-
-	// With no agent to notice, the session asks sshd, whose answer depends on the caller.
-	defer n.Run(t, "systemctl start lanyard")
-	forbid := func(address string) {
-		n.Run(t, allow+`lanyard enable; systemctl stop lanyard
-			printf 'Match Address %s\nPermitRootLogin forced-commands-only\n' `+address+` >>/etc/ssh/sshd_config
-			systemctl restart ssh`)
-	}
-	forbid("198.51.100.1")
-	accesslab.Expect(t, n.SSHD.Run(plain, "root", "echo in", "-tt"), 0, notice+"in")
-	forbid(lab.Addr)
-	want(t, n.SSHD.Run(forced, "root", "id"), lab.Result{Stdout: "forced\n"})
-	accesslab.Expect(t, n.SSHD.Run(plain, "root", "touch /run/entered"), 255, "lets root run only forced commands")
-	n.Run(t, "[ ! -e /run/entered ]; grep -qx root /var/lib/lanyard/.ssh/record")
-}

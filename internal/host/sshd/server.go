@@ -34,8 +34,8 @@ type Server struct {
 	PID int
 }
 
-// Usual returns the server as it is started with no flags.
-func Usual() Server {
+// usual returns the server as it is started with no flags.
+func usual() Server {
 	s := Server{Program: program.Find("sshd"), Config: DefaultConfig}
 	if vendors := "/usr" + DefaultConfig; !exists(s.Config) && exists(vendors) {
 		s.Config = vendors
@@ -43,9 +43,17 @@ func Usual() Server {
 	return s
 }
 
+// Listening returns the server with the flags of its running listener, if it has one. It does not
+// need systemd to answer.
+func Listening() Server {
+	s := usual()
+	s.findProcess()
+	return s
+}
+
 // Find returns the machine's server, whether or not it runs.
 func Find(ctx context.Context) (Server, error) {
-	s := Usual()
+	s := usual()
 	if systemctl.Running() {
 		if err := s.findUnits(ctx); err != nil {
 			return Server{}, fmt.Errorf("find sshd's unit: %w", err)

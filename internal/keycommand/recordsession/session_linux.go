@@ -38,12 +38,12 @@ func run(stateDir string, args []string) (syscall.WaitStatus, error) {
 	if err != nil {
 		return 0, err
 	}
+	// With no arguments, the only command= that sshd saw is the one that recording added.
+	if len(args) == 0 && os.Getuid() == 0 && rootBarred(stateDir) {
+		return 0, errors.New("sshd's configuration now has PermitRootLogin forced-commands-only. Connect again, and sshd will decide")
+	}
 	if !on {
 		return 0, j.replaceThisProcess()
-	}
-	// With no arguments, the only command= that sshd saw is the one that recording added.
-	if len(args) == 0 && os.Getuid() == 0 && rootBarred(settings.Program, stateDir) {
-		return 0, errors.New("sshd's configuration lets root run only forced commands")
 	}
 	session := j.describe()
 	outer, onTerminal := terminalSettings(0)
@@ -75,8 +75,10 @@ func refusal(reason string) error {
 	return errors.New(recordhook.StrictRefusal + ", and " + reason + ". Only local grants and rescue SSH get in")
 }
 
-func rootBarred(program, stateDir string) bool {
-	return ask(program, recordhook.RootCommand, stateDir, os.Getenv("LOGNAME"), os.Getenv("SSH_CONNECTION")) == recordhook.RootBarredStatus
+// rootBarred runs this very program, since the settings name none once recording is off.
+func rootBarred(stateDir string) bool {
+	status := ask("/proc/self/exe", recordhook.RootCommand, stateDir, os.Getenv("LOGNAME"), os.Getenv("SSH_CONNECTION"))
+	return status == recordhook.RootBarredStatus
 }
 
 // ask has the whole program answer what takes a parser. It returns the exit status, or -1 if there is none.

@@ -2,8 +2,11 @@ package enable
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +15,7 @@ import (
 	"lanyard.dev/lanyard/internal/keycommand/recordhook"
 )
 
-// askLimit keeps a systemd or an sshd that hangs from holding up a session.
+// askLimit keeps an sshd that hangs from holding up a session.
 const askLimit = 3 * time.Second
 
 // Unwrap stops the key command from adding a command= for these logins, until the next Enable or Mend.
@@ -21,7 +24,9 @@ func Unwrap(stateDir string, logins ...string) error {
 	if !on {
 		return nil
 	}
-	settings.Unwrapped = strings.TrimPrefix(settings.Unwrapped+","+strings.Join(logins, ","), ",")
+	all := slices.Concat(strings.Split(settings.Unwrapped, ","), logins)
+	slices.Sort(all)
+	settings.Unwrapped = strings.TrimPrefix(strings.Join(slices.Compact(all), ","), ",")
 	return atomicfile.Write(recordhook.SettingsPath(stateDir), []byte(settings.Text()), 0o644)
 }
 
@@ -29,29 +34,29 @@ func Unwrap(stateDir string, logins ...string) error {
 // command= to its grant. That happens when sshd's configuration changes with no agent to notice.
 // connection is the session's SSH_CONNECTION.
 func RootBarred(ctx context.Context, stateDir, login, connection string) bool {
-	finding, found := context.WithTimeout(ctx, askLimit)
-	defer found()
-	server, err := sshd.Find(finding)
-	if err != nil { // systemd does not answer, but the usual file can still be read
-		server = sshd.Usual()
+	ctx, cancel := context.WithTimeout(ctx, askLimit)
+	defer cancel()
+	server := sshd.Listening()
+	settings, err := settingsFor(ctx, server, login, connection)
+	if settings.Get(sshd.PermitRootLogin) == sshd.ForcedCommandsOnly {
+		_ = Unwrap(stateDir, login) // on a full disk, the next session comes here again
+		return true
 	}
-	if !server.MaySet(sshd.PermitRootLogin, sshd.ForcedCommandsOnly) {
-		return false
-	}
-	// From now on sshd judges root by itself. If the disk is too full for that, each session comes here.
-	_ = Unwrap(stateDir, login)
+	// Only sshd knows what it loaded before its files broke, or what name it found for the client.
+	// One refusal hands the choice back to it. If that cannot be done, refusing would be a lock-out.
+	inDoubt := err != nil || settings.Get("UseDNS") == "yes"
+	return inDoubt && server.MaySet(sshd.PermitRootLogin, sshd.ForcedCommandsOnly) && Unwrap(stateDir, login) == nil
+}
 
+func settingsFor(ctx context.Context, server sshd.Server, login, connection string) (sshd.Settings, error) {
 	ends := strings.Fields(connection)
 	if len(ends) != 4 {
-		return true
+		return nil, fmt.Errorf("%q does not name the two ends of a connection", connection)
 	}
 	client, clientErr := netip.ParseAddr(ends[0])
 	local, localErr := netip.ParseAddrPort(net.JoinHostPort(ends[2], ends[3]))
-	if clientErr != nil || localErr != nil {
-		return true
+	if err := errors.Join(clientErr, localErr); err != nil {
+		return nil, err
 	}
-	asking, asked := context.WithTimeout(ctx, askLimit)
-	defer asked()
-	settings, err := server.EffectiveFrom(asking, login, client, local)
-	return err != nil || settings.Get(sshd.PermitRootLogin) == sshd.ForcedCommandsOnly
+	return server.EffectiveFrom(ctx, login, client, local)
 }
