@@ -68,10 +68,9 @@ func WhyNotWrapped(ctx context.Context, server sshd.Server, effective sshd.Setti
 		return "its shell is " + a.Shell
 	}
 	// sshd would take the added command= for the forced command that it asks for, and open a shell.
-	const permit, forcedOnly = sshd.PermitRootLogin, sshd.ForcedCommandsOnly
 	isRoot := login == "root" || (err == nil && a.UID == 0)
-	if isRoot && (effective.Get(permit) == forcedOnly || server.MaySet(permit, forcedOnly)) {
-		return "sshd has " + permit + " " + forcedOnly
+	if isRoot && (effective.Get(sshd.PermitRootLogin) == sshd.ForcedCommandsOnly || server.MaySet(sshd.PermitRootLogin, sshd.ForcedCommandsOnly)) {
+		return "sshd has " + sshd.PermitRootLogin + " " + sshd.ForcedCommandsOnly
 	}
 	for _, name := range []string{"ChrootDirectory", "ForceCommand"} {
 		if value := effective.Get(name); value != "" && value != "none" {

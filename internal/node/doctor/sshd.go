@@ -137,7 +137,7 @@ func (in *inspection) checkAdmission(a account.Account, groups func() []string, 
 	if allowed := settings.Get("AllowGroups"); allowed != "" && !matchAny(allowed, groups()) {
 		in.block(loginNotAllowed, "AllowGroups names no group of "+a.Name, bypass+"usermod -aG GROUP "+a.Name+", with one of: "+allowed)
 	}
-	if permit := settings.Get("PermitRootLogin"); a.UID == 0 && (permit == "no" || permit == "forced-commands-only") {
+	if permit := settings.Get(sshd.PermitRootLogin); a.UID == 0 && (permit == "no" || permit == sshd.ForcedCommandsOnly) {
 		in.report(loginNotAllowed, permit == "no", "PermitRootLogin is "+permit, "set it to prohibit-password"+reload+", or log in as lanyard and use sudo")
 	}
 }

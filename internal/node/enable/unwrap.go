@@ -2,10 +2,7 @@ package enable
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -49,14 +46,9 @@ func RootBarred(ctx context.Context, stateDir, login, connection string) bool {
 }
 
 func settingsFor(ctx context.Context, server sshd.Server, login, connection string) (sshd.Settings, error) {
-	ends := strings.Fields(connection)
-	if len(ends) != 4 {
+	client, local := sshd.Ends(connection)
+	if !client.IsValid() || !local.IsValid() {
 		return nil, fmt.Errorf("%q does not name the two ends of a connection", connection)
 	}
-	client, clientErr := netip.ParseAddr(ends[0])
-	local, localErr := netip.ParseAddrPort(net.JoinHostPort(ends[2], ends[3]))
-	if err := errors.Join(clientErr, localErr); err != nil {
-		return nil, err
-	}
-	return server.EffectiveFrom(ctx, login, client, local)
+	return server.EffectiveFrom(ctx, login, client.Addr(), local)
 }

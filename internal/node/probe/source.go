@@ -56,7 +56,7 @@ var restricting = []string{
 func (t *trial) addressRule(access pam.Access) string {
 	keywords := []string{"PubkeyAuthentication", "RefuseConnection", "MaxSessions", "AllowUsers", "DenyUsers"}
 	if t.Login == "root" {
-		keywords = append(keywords, "PermitRootLogin")
+		keywords = append(keywords, sshd.PermitRootLogin)
 	}
 	switch keyword := t.sshd.SetByAddress(t.Login, append(keywords, restricting...)); {
 	case keyword != "":
@@ -77,7 +77,7 @@ func compareSettings(tried, callers sshd.Settings, login string, source netip.Ad
 	refuses := fmt.Sprintf("sshd refuses %s from your address, %s: ", login, source)
 	closing := [][2]string{{"PubkeyAuthentication", "no"}, {"RefuseConnection", "yes"}, {"MaxSessions", "0"}}
 	if login == "root" {
-		closing = append(closing, [2]string{"PermitRootLogin", "no"}, [2]string{"PermitRootLogin", "forced-commands-only"})
+		closing = append(closing, [2]string{sshd.PermitRootLogin, "no"}, [2]string{sshd.PermitRootLogin, sshd.ForcedCommandsOnly})
 	}
 	for _, setting := range closing {
 		if keyword, value := setting[0], setting[1]; callers.Get(keyword) == value && tried.Get(keyword) != value {

@@ -3,7 +3,6 @@ package recorder
 import (
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 
 	"lanyard.dev/lanyard/authkeys"
 	"lanyard.dev/lanyard/internal/host/procfs"
+	"lanyard.dev/lanyard/internal/host/sshd"
 	"lanyard.dev/lanyard/internal/keycommand/recordhook"
 	"lanyard.dev/lanyard/internal/node/config"
 	"lanyard.dev/lanyard/internal/node/loginspool"
@@ -117,12 +117,8 @@ func (p peer) takeTerminal() error {
 
 // sourceIn reads SSH_CONNECTION.
 func sourceIn(connection string) string {
-	fields := strings.Fields(connection)
-	if len(fields) < 2 {
-		return ""
-	}
-	source, err := netip.ParseAddrPort(net.JoinHostPort(fields[0], fields[1]))
-	if err != nil {
+	source, _ := sshd.Ends(connection)
+	if !source.IsValid() {
 		return ""
 	}
 	return source.String()
