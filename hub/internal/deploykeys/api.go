@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
@@ -97,7 +98,7 @@ func (h host) open(repository string) (*keyring, error) {
 
 // add puts key on the repository, read-only, unless it is there.
 func (k *keyring) add(ctx context.Context, title, key string) (added bool, err error) {
-	existing, found, err := k.find(ctx, key)
+	existing, found, _, err := k.find(ctx, key)
 	switch {
 	case err != nil:
 		return false, err
@@ -117,7 +118,7 @@ func (k *keyring) add(ctx context.Context, title, key string) (added bool, err e
 // remove takes key off the repository, but only if it has that title: an agent
 // may report a key that someone else put there.
 func (k *keyring) remove(ctx context.Context, title, key string) (removed bool, err error) {
-	existing, found, err := k.find(ctx, key)
+	existing, found, err := k.findSurely(ctx, key)
 	if err != nil || !found || existing.Title != title {
 		return false, err
 	}
@@ -125,27 +126,42 @@ func (k *keyring) remove(ctx context.Context, title, key string) (removed bool, 
 	return err == nil, err
 }
 
-func (k *keyring) find(ctx context.Context, key string) (remoteKey, bool, error) {
+// findSurely calls a key absent only when two readings of the list agree. A
+// removal between two pages moves the next key to a page that was read already.
+func (k *keyring) findSurely(ctx context.Context, key string) (remoteKey, bool, error) {
+	var before []int64
+	for {
+		existing, found, others, err := k.find(ctx, key)
+		if err != nil || found || slices.Equal(others, before) {
+			return existing, found, err
+		}
+		before = others
+	}
+}
+
+// find reads the list as far as key. others are the ids that it passed.
+func (k *keyring) find(ctx context.Context, key string) (existing remoteKey, found bool, others []int64, err error) {
 	for page := 1; page <= maxPages; page++ {
 		reply, err := k.call(ctx, http.MethodGet, fmt.Sprintf("?%s=%d&page=%d", k.pageParam, pageSize, page), nil)
 		if err != nil {
-			return remoteKey{}, false, err
+			return remoteKey{}, false, nil, err
 		}
 		var keys []remoteKey
 		if err := json.Unmarshal(reply, &keys); err != nil {
-			return remoteKey{}, false, fmt.Errorf("%s did not answer with a list of keys; check the api setting", k.url)
+			return remoteKey{}, false, nil, fmt.Errorf("%s did not answer with a list of keys; check the api setting", k.url)
 		}
 		// A short page need not be the last: a host may cap the size.
 		if len(keys) == 0 {
-			return remoteKey{}, false, nil
+			return remoteKey{}, false, others, nil
 		}
 		for _, candidate := range keys {
 			if strings.HasPrefix(strings.TrimSpace(candidate.Key)+" ", key+" ") {
-				return candidate, true, nil
+				return candidate, true, others, nil
 			}
+			others = append(others, candidate.ID)
 		}
 	}
-	return remoteKey{}, false, fmt.Errorf("the repository has more than %d pages of deploy keys", maxPages)
+	return remoteKey{}, false, nil, fmt.Errorf("the repository has more than %d pages of deploy keys", maxPages)
 }
 
 func (k *keyring) call(ctx context.Context, method, suffix string, body []byte) ([]byte, error) {

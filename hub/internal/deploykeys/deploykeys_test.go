@@ -279,6 +279,18 @@ func TestKeyIsKeptOnRecordUntilTheHostShowsItGone(t *testing.T) {
 	}
 }
 
+func TestKeyIsRemovedThoughAnotherGoesBetweenTwoPages(t *testing.T) {
+	w := newWorld(t, "github", storedKey{ID: 1001, Title: "other", Key: newKey(), repository: "org/prod"})
+	w.add(hubapi.DefaultTenant, "prod", "org/prod", newKey())
+	w.awaitState("prod", "installed")
+	w.git.refuseWith(func(reply http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(reply).Encode(w.git.keys[:1])
+		w.git.keys, w.git.refuse = w.git.keys[1:], nil
+	})
+	w.must(w.Admin.DeleteCluster(t.Context(), "prod"))
+	w.awaitHost("")
+}
+
 func TestHostsPauseIsObeyedForAllOfATokensRepositories(t *testing.T) {
 	until := time.Now().Add(20 * time.Minute)
 	for name, header := range map[string]http.Header{
