@@ -2,7 +2,6 @@ package flux
 
 import (
 	"encoding/json"
-	"net/http"
 	"os/exec"
 	"strings"
 	"testing"
@@ -37,16 +36,7 @@ func (w *world) awaitDeployKey(t *testing.T, publicKey string) {
 	w.hub.Await(t, cluster, "the deploy key to be installed", func(c hubapi.Cluster) bool {
 		return c.DeployKey.State == hubapi.DeployKeyInstalled && strings.Contains(c.DeployKey.PublicKey, want)
 	})
-	var keys []struct {
-		Key      string
-		ReadOnly bool `json:"read_only"`
-	}
-	if err := json.Unmarshal(w.gitea.Call(t, http.MethodGet, w.catalog.Path+"/keys", ""), &keys); err != nil {
-		t.Fatal(err)
-	}
-	if len(keys) != 1 || !keys[0].ReadOnly || !strings.Contains(keys[0].Key, want) {
-		t.Errorf("the repository has the keys %+v", keys)
-	}
+	w.gitea.AwaitDeployKeys(t, w.catalog, publicKey)
 }
 
 func fingerprint(t *testing.T, file string) string {

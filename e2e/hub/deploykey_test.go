@@ -1,9 +1,7 @@
 package hub
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -55,15 +53,6 @@ func TestDeployKeyOnGitea(t *testing.T) {
 			return c.DeployKey == hubapi.DeployKey{PublicKey: key.Public, State: hubapi.DeployKeyInstalled}
 		})
 	}
-	awaitKeys := func(want int) {
-		lab.Eventually(t, fmt.Sprint(want, " deploy keys"), func() error {
-			var keys []struct{ Title string }
-			if err := json.Unmarshal(gitea.Call(t, http.MethodGet, repository.Path+"/keys", ""), &keys); err != nil || len(keys) == want {
-				return err
-			}
-			return fmt.Errorf("Gitea has %v", keys)
-		})
-	}
 
 	first, second := lab.NewKey(t), lab.NewKey(t)
 	report(first)
@@ -73,10 +62,10 @@ func TestDeployKeyOnGitea(t *testing.T) {
 	}
 
 	report(second)
-	awaitKeys(1)
+	gitea.AwaitDeployKeys(t, repository, second.Public)
 	must(t, lacks(git(first, "ls-remote").String(), "Permission denied"))
 	must(t, lacks(git(second, "ls-remote").String(), commit))
 
 	h.Lanyard(t, "cluster", "delete", "prod")
-	awaitKeys(0)
+	gitea.AwaitDeployKeys(t, repository)
 }

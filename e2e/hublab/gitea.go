@@ -2,6 +2,7 @@ package hublab
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -159,6 +161,30 @@ func (g *Gitea) NewRepository(t lab.T, name string) *Repository {
 	r.Git(t, "init", "--initial-branch=main")
 	r.Git(t, "remote", "add", "origin", fmt.Sprintf("http://%s:%s@%s/%s.git", GitOwner, g.Token, g.httpAddr, path))
 	return r
+}
+
+// AwaitDeployKeys waits until the repository has these public keys and no other, all read-only.
+func (g *Gitea) AwaitDeployKeys(t lab.T, r *Repository, want ...string) {
+	t.Helper()
+	type deployKey struct {
+		Key      string
+		ReadOnly bool `json:"read_only"`
+	}
+	lab.Eventually(t, fmt.Sprint("the deploy keys ", want), func() error {
+		// Gitea answers 500 if a key is removed while it lists them.
+		reply, err := g.try(http.MethodGet, r.Path+"/keys", "")
+		if err != nil {
+			return err
+		}
+		var keys []deployKey
+		must(t, json.Unmarshal(reply, &keys))
+		if !slices.EqualFunc(keys, want, func(k deployKey, public string) bool {
+			return k.ReadOnly && strings.Contains(k.Key, strings.Fields(public)[1])
+		}) {
+			return fmt.Errorf("the repository has %+v", keys)
+		}
+		return nil
+	})
 }
 
 // Git runs git in the working copy, and returns its output without the blanks around it.
