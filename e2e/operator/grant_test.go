@@ -162,6 +162,19 @@ func TestChangesOnBareNodes(t *testing.T) {
 		accesslab.Expect(t, operator.Feed(testkeys.Line("x"), "grant", "x", "--key", "-", "--forever", node), 1, "granted on 0 of 1", "denied through the hub")
 	})
 
+	t.Run("host keys that come with the confirmation are saved for an outage", func(t *testing.T) {
+		node, operator := bare(t, nil), accesslab.NewUser(t, "lanyard-operator")
+		lab.Kubectl(t, "patch", "node", node, "--subresource=status", "--type=merge", "-p", `{"status":{"addresses":[{"type":"InternalIP","address":"10.99.0.254"}]}}`)
+		granted := make(chan lab.Result, 1)
+		go func() { granted <- operator.Feed(testkeys.Line("x"), "grant", "x", "--key", "-", node) }()
+		accesslab.Await(t, "the grant", receipt.GrantPrefix+"x", "get", "node", node, "-o", "yaml")
+		forgeReceipt(t, node, receipt.Receipt{
+			Digest: receipt.Digest(accesslab.Annotations(t, node)), Logins: []string{"lanyard"}, SSH: receipt.Server{HostKeys: []string{testkeys.Line("host")}},
+		})
+		accesslab.Expect(t, <-granted, 0, "granted on 1 of 1")
+		accesslab.Expect(t, operator.Try("known-hosts", "--offline", node), 0, strings.Fields(testkeys.Line("host"))[1])
+	})
+
 	t.Run("a node's text reaches no terminal, ssh or Ansible", func(t *testing.T) {
 		const odd = "\x1b[2J{{ 6*7 }}\n  LocalCommand echo odd"
 		node := bare(t, map[string]string{receipt.GrantPrefix + "x": testkeys.Line("x") + " " + odd})

@@ -71,6 +71,9 @@ func (f *Fleet) await(ctx context.Context, indexes []int, settled func(i int) bo
 		following.Go(func() { f.follow(ctx, selector, see) })
 	}
 	following.Wait()
+	if f.Answered != nil {
+		f.Answered()
+	}
 	return gone
 }
 

@@ -62,6 +62,8 @@ type Fleet struct {
 	Record granttext.Record
 	// Progress may be nil.
 	Progress Progress
+	// Answered, unless nil, is called after each wait for agents, when Nodes has their receipts.
+	Answered func()
 
 	client    *kube.Client
 	selection Selection
