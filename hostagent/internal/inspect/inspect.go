@@ -24,8 +24,10 @@ const (
 	// pollEvery is how often the files are looked at. It is below patience, so that AwaitFresh need wake nobody.
 	pollEvery = 2 * time.Second
 	// patience bounds how long a hung check, such as a look-up in a dead directory, delays a receipt.
-	patience  = 3 * time.Second
-	timeLimit = 30 * time.Second
+	patience = 3 * time.Second
+	// startPatience is the same for a new agent, which may inspect twice on a machine that is busy booting.
+	startPatience = 8 * time.Second
+	timeLimit     = 30 * time.Second
 )
 
 // An Inspector is set up through its exported fields, before Run.
@@ -147,6 +149,20 @@ func (i *Inspector) recall(link nodewatch.Link) {
 	i.Draft.Update(func(draft *receipt.Receipt) { draft.SSH, draft.Mend = last.SSH, i.mended })
 }
 
+// keepHostKeys lets the last receipt's ports and host keys stand until an inspection ends, since
+// `lanyard ssh` refuses a node that has none.
+func (i *Inspector) keepHostKeys(link nodewatch.Link) {
+	if link.Node == nil {
+		return
+	}
+	last, err := receipt.Of(link.Node.Meta)
+	i.Draft.Update(func(draft *receipt.Receipt) {
+		if err == nil && len(draft.SSH.HostKeys) == 0 {
+			draft.SSH = last.SSH
+		}
+	})
+}
+
 // Before delays a duty until the draft is filled in, so that a restart rewrites no receipt.
 func (i *Inspector) Before(run func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
@@ -158,12 +174,13 @@ func (i *Inspector) Before(run func(context.Context) error) func(context.Context
 				return run(ctx)
 			}
 			if link.Node != nil && giveUp == nil {
-				giveUp = time.After(patience)
+				giveUp = time.After(startPatience)
 			}
 			select {
 			case <-ctx.Done():
 				return nil
 			case <-giveUp:
+				i.keepHostKeys(link)
 				return run(ctx)
 			case <-settles:
 			case <-changed:

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"lanyard.dev/lanyard/hostagent/internal/nodewatch"
+	"lanyard.dev/lanyard/internal/backoff"
 	"lanyard.dev/lanyard/internal/cluster/health"
 	"lanyard.dev/lanyard/internal/cluster/kube"
 	"lanyard.dev/lanyard/internal/cluster/receipt"
@@ -141,4 +143,26 @@ func TestAStoppedSocketUnitIsNoticedWithinSeconds(t *testing.T) {
 			t.Errorf("it inspected %d times by then, and %d in all", soon, inspections.Load())
 		}
 	})
+}
+
+func TestARestartKeepsTheHostKeysWhileTheFirstInspectionLasts(t *testing.T) {
+	for lasts, wantNonce := range map[time.Duration]string{5 * time.Second: "old", timeLimit: ""} {
+		synctest.Test(t, func(t *testing.T) {
+			last := receipt.Receipt{Nonce: "old", SSH: receipt.Server{Ports: []int{2200}, HostKeys: []string{"key"}}}
+			r := new(rig)
+			r.annotate(map[string]string{receipt.AskAnnotation: last.Nonce, receipt.Annotation: last.Encode()})
+			r.Inspector = &Inspector{
+				Every: time.Hour, Node: r.link.Watch, Health: health.NewBoard(slog.New(slog.DiscardHandler)), Draft: new(latest.Value[receipt.Receipt]),
+				Inspect: func(ctx context.Context) doctor.Findings {
+					backoff.Sleep(ctx, lasts)
+					return doctor.Findings{SSH: &last.SSH}
+				},
+			}
+			go func() { _ = r.Run(t.Context()) }()
+			_ = r.Before(func(context.Context) error { return nil })(t.Context())
+			if first := r.Draft.Load(); !reflect.DeepEqual(first.SSH, last.SSH) || first.Nonce != wantNonce {
+				t.Errorf("after an inspection of %s, the first receipt has %+v and the nonce %q", lasts, first.SSH, first.Nonce)
+			}
+		})
+	}
 }
