@@ -5,6 +5,7 @@ import (
 
 	"lanyard.dev/lanyard/authkeys"
 	"lanyard.dev/lanyard/internal/cluster/health"
+	"lanyard.dev/lanyard/internal/cluster/receipt"
 	"lanyard.dev/lanyard/internal/host/fdstore"
 	"lanyard.dev/lanyard/internal/node/nodestatus"
 	"lanyard.dev/lanyard/internal/version"
@@ -17,6 +18,10 @@ func (a *agent) status() nodestatus.Status {
 		status = nodestatus.FromCache(state.Cache, time.Now())
 		status.Refused = append(status.Refused, state.Refused...)
 		status.Connected, status.LastContact, status.Kubeconfig = link.Node != nil, a.keys.LastContact(), link.Credential.Path
+		if link.Node != nil {
+			shown, err := receipt.Of(link.Node.Meta)
+			status.Announced = err == nil && len(shown.SSH.HostKeys) > 0
+		}
 		if certificate := link.Credential.Certificate; certificate != nil {
 			status.CredentialExpiry = certificate.NotAfter
 		}

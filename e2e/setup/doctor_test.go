@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"lanyard.dev/lanyard/e2e/accesslab"
 	"lanyard.dev/lanyard/e2e/lab"
 	"lanyard.dev/lanyard/internal/cluster/kube"
 	"lanyard.dev/lanyard/internal/cluster/receipt"
@@ -104,8 +105,15 @@ func (m machine) ask(t *testing.T, nonce string) receipt.Receipt {
 func TestReceiptTellsOfSSHD(t *testing.T) {
 	t.Parallel()
 	m := prepare(t, lab.NewWorker(t))
-	m.Run(t, "lanyard enable --login deploy")
+	m.WriteFile(t, "/usr/local/bin/getent", `#!/bin/sh
+if [ "$*" = 'shadow deploy' ] && [ -e /run/slow ] && grep -q lanyard.service /proc/self/cgroup; then sleep 3; fi
+exec /usr/bin/getent "$@"
+`, 0o755)
+	m.Run(t, "touch /run/slow; lanyard enable --login deploy; rm /run/slow")
 
+	t.Run("the host keys are known once enable has ended, though the agent is slow", func(t *testing.T) {
+		accesslab.Expect(t, accesslab.Admin(t).Try("known-hosts", m.Name), 0, strings.Fields(m.HostKey(t))[1])
+	})
 	t.Run("ports and host keys, from inside the hardened unit", func(t *testing.T) {
 		r := m.ask(t, "first")
 		if !slices.Equal(r.SSH.Ports, []int{22}) || len(r.SSH.HostKeys) != 2 || !slices.Contains(r.SSH.HostKeys, m.HostKey(t)) || len(r.Problems) > 0 {

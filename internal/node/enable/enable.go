@@ -11,8 +11,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"lanyard.dev/lanyard/authkeys"
+	"lanyard.dev/lanyard/internal/backoff"
 	"lanyard.dev/lanyard/internal/cluster/health"
 	"lanyard.dev/lanyard/internal/host/account"
 	"lanyard.dev/lanyard/internal/host/pam"
@@ -24,7 +26,10 @@ import (
 	"lanyard.dev/lanyard/internal/node/config"
 	"lanyard.dev/lanyard/internal/node/doctor"
 	"lanyard.dev/lanyard/internal/node/keystore"
+	"lanyard.dev/lanyard/internal/node/nodestatus"
 )
+
+const announcePatience = 15 * time.Second
 
 // Options say what to enable. Only Config is required.
 type Options struct {
@@ -81,8 +86,23 @@ func (c *change) conclude(ctx context.Context, cfg config.Config) {
 	case found.Running:
 		proof := doctor.Prove(ctx, cfg, found)
 		c.Problems, c.Tried = proof.Problems, proof.Tried
+		if found.SSH != nil && len(found.SSH.HostKeys) > 0 {
+			awaitHostKeys(ctx, cfg)
+		}
 	}
 	c.Blocked = found.Running && slices.ContainsFunc(c.Problems, func(p health.Problem) bool { return p.Blocking })
+}
+
+// awaitHostKeys lets `lanyard ssh` follow at once. It does not wait for an API server that is out of reach.
+func awaitHostKeys(ctx context.Context, cfg config.Config) {
+	ctx, cancel := context.WithTimeout(ctx, announcePatience)
+	defer cancel()
+	for {
+		status, err := nodestatus.Read(ctx, cfg.Node)
+		if err != nil || !status.Connected || status.Announced || !backoff.Sleep(ctx, 100*time.Millisecond) {
+			return
+		}
+	}
 }
 
 func (o *Options) check() (err error) {
