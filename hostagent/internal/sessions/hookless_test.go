@@ -23,12 +23,8 @@ import (
 
 func TestASessionThatOnlyTheLogTellsOfIsRecordedOnce(t *testing.T) {
 	const noSuchPID = 1 << 30
-	var cfg config.Config
-	cfg.StateDir, cfg.RuntimeDir = t.TempDir(), t.TempDir()
-	log := slog.New(slog.DiscardHandler)
 	var kinds []audit.Kind
-	records := Records{Node: func() *kube.Meta { return nil }, IsProbe: func(string) bool { return false }}
-	tracker := New(cfg, log, health.NewBoard(log), records, func(e audit.Entry) {
+	tracker := newTracker(t, nil, func(e audit.Entry) {
 		if e.PID == noSuchPID {
 			kinds = append(kinds, e.Kind)
 		}

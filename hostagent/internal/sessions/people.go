@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"strings"
+	"time"
 
 	"lanyard.dev/lanyard/internal/atomicfile"
 	"lanyard.dev/lanyard/internal/cluster/granttext"
@@ -67,6 +68,39 @@ func (p *people) save(path string) error {
 		return err
 	}
 	return atomicfile.Write(path, data, 0o600)
+}
+
+// savePeople writes without the tracker's lock, since this disk may be slow.
+func (t *Tracker) savePeople() {
+	t.savingPeople.Lock()
+	defer t.savingPeople.Unlock()
+	t.mu.Lock()
+	people := t.people
+	t.people.unsaved = false
+	t.mu.Unlock()
+	if people.unsaved {
+		_ = people.save(t.peoplePath())
+	}
+}
+
+// publishPeople lets the recorder, which reads the file, name whoever logs in as soon as their grant
+// is confirmed. A disk that hangs delays the confirmation by a second at most.
+func (t *Tracker) publishPeople() {
+	t.mu.Lock()
+	unsaved := t.people.unsaved
+	t.mu.Unlock()
+	if !unsaved {
+		return
+	}
+	saved := make(chan struct{})
+	go func() {
+		defer close(saved)
+		t.savePeople()
+	}()
+	select {
+	case <-saved:
+	case <-time.After(time.Second):
+	}
 }
 
 // nameUsers fills in the User of the ledger's lines.

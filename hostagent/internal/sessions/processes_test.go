@@ -4,8 +4,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 
+	"lanyard.dev/lanyard/hostagent/internal/audit"
 	"lanyard.dev/lanyard/internal/host/procfs"
 )
 
@@ -40,5 +43,24 @@ func TestALoginIsTiedOnlyToItsOwnProcess(t *testing.T) {
 		if cmd.Wait() == nil || p.Alive() {
 			t.Errorf("%q was not ended", name)
 		}
+	}
+}
+
+func TestASessionThatGoesOnlyAfterItsPassIsRecordedWithItsReason(t *testing.T) {
+	cmd := exec.Command("sleep", "600")
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	var reasons []string
+	tracker := newTracker(t, nil, func(e audit.Entry) { reasons = append(reasons, e.Reason) })
+	s := &session{Login: aliceAt(0).Login, Audited: true, verdict: verdict{until: already, why: revoked}}
+	p, _ := procfs.Find(cmd.Process.Pid)
+	s.Process, tracker.Sessions = p.ID, []*session{s}
+
+	tracker.end(time.Now())
+	_ = cmd.Wait() // it was signalled
+	tracker.enforce()
+	if !slices.Equal(reasons, []string{string(revoked)}) {
+		t.Errorf("the logout's reason is %q", reasons)
 	}
 }

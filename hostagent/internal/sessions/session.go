@@ -28,6 +28,8 @@ type session struct {
 	// asked is when the log was first read for the session.
 	asked   time.Time
 	verdict verdict
+	// endedFor is why the session was signalled. On a busy machine it may go only after that pass.
+	endedFor reason
 	// lost has the lines of the claims that no longer hold.
 	lost []line
 	// warned has the end of which each terminal was told.

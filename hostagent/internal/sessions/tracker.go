@@ -50,6 +50,9 @@ type Tracker struct {
 	report    latest.Value[receipt.Sessions]
 	settled   latest.Value[[]receipt.Session]
 
+	// savingPeople is taken before mu, and keeps an older write from landing last.
+	savingPeople sync.Mutex
+
 	mu sync.Mutex
 	memory
 	people        people
@@ -134,13 +137,7 @@ func (t *Tracker) Count() (count int) {
 }
 
 func (t *Tracker) save() error {
-	t.mu.Lock()
-	people := t.people
-	t.people.unsaved = false
-	t.mu.Unlock()
-	if people.unsaved { // unlocked, since this disk may be slow
-		_ = people.save(t.peoplePath())
-	}
+	t.savePeople()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.unsaved {
@@ -178,20 +175,15 @@ func (t *Tracker) catchUp(maxAge time.Duration) {
 // enforce ends the sessions whose time has come, and closes the record of those that have ended.
 func (t *Tracker) enforce() {
 	now := t.judge()
-	var doomed []*session
 	if t.config.EndSessions {
-		doomed = t.end(now)
+		t.end(now)
 		t.warn(now)
 	}
 	t.Sessions = slices.DeleteFunc(t.Sessions, func(s *session) bool {
 		if s.Pending || s.Process.Alive() {
 			return false
 		}
-		if slices.Contains(doomed, s) {
-			t.close(s, s.verdict.why)
-		} else {
-			t.close(s, "closed")
-		}
+		t.close(s, cmp.Or(s.endedFor, "closed"))
 		return true
 	})
 	t.forgetEnded()
@@ -275,17 +267,17 @@ func (t *Tracker) judge() time.Time {
 	return now
 }
 
-// end returns the sessions that it has ended.
-func (t *Tracker) end(now time.Time) []*session {
+func (t *Tracker) end(now time.Time) {
 	var doomed []*session
 	var connections []procfs.ID
 	for _, s := range t.Sessions {
 		if s.over(now) && s.mayEnd() && s.Process.Alive() {
 			doomed, connections = append(doomed, s), append(connections, s.Process)
+			s.endedFor = s.verdict.why
 		}
 	}
 	if len(doomed) == 0 {
-		return nil
+		return
 	}
 	table, told := procfs.Scan(), false
 	for _, s := range doomed {
@@ -297,7 +289,6 @@ func (t *Tracker) end(now time.Time) []*session {
 		time.Sleep(farewell)
 	}
 	kill(connections)
-	return doomed
 }
 
 // warn tells each terminal once of its session's end, also one that opens later on the same connection.
