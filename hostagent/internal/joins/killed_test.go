@@ -1,6 +1,7 @@
 package joins
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/ed25519"
 	"crypto/rand"
@@ -44,6 +45,8 @@ type doomedLeader struct {
 
 	// annotations are those of the Node that the machine makes.
 	annotations map[string]string
+	// hubMissesJoin loses the first report that the machine has joined.
+	hubMissesJoin bool
 
 	mu         sync.Mutex
 	writesLeft int
@@ -104,6 +107,11 @@ func (l *doomedLeader) killing(next http.Handler) http.Handler {
 
 func (l *doomedLeader) passToHub(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
+	if l.hubMissesJoin && bytes.Contains(body, []byte(`"joined":true`)) {
+		l.hubMissesJoin = false
+		http.Error(w, "restarting", http.StatusBadGateway)
+		return
+	}
 	reply, err := l.role.Do(r.Context(), r.Method, r.URL.RequestURI(), body)
 	if err != nil {
 		l.Errorf("the hub refuses %s: %v", r.URL, err)
@@ -181,6 +189,13 @@ func TestLeaderKilledAtEveryWrite(t *testing.T) {
 	}
 }
 
+func TestAHubThatMissedAJoinIsToldAgain(t *testing.T) {
+	h := hubtest.Start(t)
+	l := newDoomedLeader(t, h.AddCluster(t, hubapi.DefaultTenant, "prod"), 0, false)
+	l.hubMissesJoin = true
+	joinAndRemove(l, h, "prod")
+}
+
 func TestRemovalSaysWhetherGrantsWereWithdrawn(t *testing.T) {
 	h := hubtest.Start(t, func(c *hub.Config) { c.RequestRate = 10000 })
 	for cluster, annotations := range map[string]map[string]string{
@@ -236,8 +251,18 @@ func joinAndRemove(l *doomedLeader, h *hubtest.Hub, cluster string) {
 	l.expect(l.verdictOn(token) == certificatesv1.CertificateApproved, "the token's first use is denied")
 	l.expect(l.verdictOn(token) == certificatesv1.CertificateDenied, "the token's second use is approved")
 	l.node = &hostedNode{ObjectMeta: metav1.ObjectMeta{Name: "w9", UID: "new", Annotations: l.annotations}}
+	missed := l.hubMissesJoin
 	l.lead()
 	l.expect(len(l.held(corev1.SecretTypeBootstrapToken)) == 0, "the used token is left")
+	if missed {
+		l.expect(ask().State == hubapi.JoinApproved, "the report was not lost")
+		made := l.node
+		l.node = &hostedNode{ObjectMeta: metav1.ObjectMeta{Name: "w9", UID: "a stranger's"}}
+		l.lead()
+		l.expect(ask().State == hubapi.JoinApproved, "another Node of the name was taken for the machine's")
+		l.node = made
+		l.lead()
+	}
 	l.expect(ask().State == hubapi.JoinJoined, "the hub has not heard of the Node") // as with --print, the machine does not say
 
 	_, err = h.Admin.RemoveJoin(ctx, id)

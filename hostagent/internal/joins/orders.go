@@ -25,7 +25,8 @@ func (c Cluster) FollowOrders(ctx context.Context) error {
 			}
 		}
 		orders, err := link.Client.JoinOrders(ctx, seen)
-		if err == nil && orders.Version != seen {
+		// An answered order may be one whose end the hub has missed, and then the version stays the same.
+		if err == nil && (orders.Version != seen || slices.ContainsFunc(orders.Orders, func(o hubapi.JoinOrder) bool { return o.Answered })) {
 			err = c.carryOut(ctx, link.Client, orders.Orders)
 		}
 		if err == nil {
@@ -54,6 +55,9 @@ func (c Cluster) carryOut(ctx context.Context, hub *hubapi.Client, orders []huba
 		err := orphansErr // a name passes on only once its earlier tokens are gone
 		switch {
 		case order.Answered && !order.Remove:
+			if err == nil && !slices.ContainsFunc(tokens, func(t token) bool { return t.Join == order.ID }) {
+				failures = errors.Join(failures, c.repeatJoined(ctx, hub, order))
+			}
 			continue
 		case err != nil:
 		case order.Remove:
@@ -71,6 +75,18 @@ func (c Cluster) carryOut(ctx context.Context, hub *hubapi.Client, orders []huba
 		failures = errors.Join(failures, err)
 	}
 	return failures
+}
+
+// repeatJoined tells of a Node whose token went while the hub did not answer.
+func (c Cluster) repeatJoined(ctx context.Context, hub *hubapi.Client, order hubapi.JoinOrder) error {
+	admitted, err := c.admission(ctx, order.Node)
+	if err != nil || admitted.Join != order.ID {
+		return err
+	}
+	if node, err := c.node(ctx, order.Node); node == nil || node.UID != admitted.NodeUID {
+		return err
+	}
+	return hub.ReportJoin(ctx, order.ID, hubapi.JoinReport{Attempt: order.Attempt, Joined: true})
 }
 
 func (c Cluster) issue(ctx context.Context, order hubapi.JoinOrder) (hubapi.JoinReport, error) {
