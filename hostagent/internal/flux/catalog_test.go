@@ -18,6 +18,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 	"k8s.io/client-go/rest"
 
+	"lanyard.dev/lanyard/hostagent/internal/hublink"
 	"lanyard.dev/lanyard/internal/cluster/kube"
 	"lanyard.dev/lanyard/internal/hubproto/hubapi"
 )
@@ -195,6 +196,25 @@ func TestNoPathIsGuessedWhileAHubMayNameOne(t *testing.T) {
 				t.Errorf("got %v, %v, with the branch %s and the path %s", wanted, err, p.choice.catalog.Branch, p.choice.catalog.Path)
 			}
 		})
+	}
+}
+
+// Whoever sets a pin or a pause and then changes Flux must not meet a pass that saw only the change.
+func TestAPassEndsIfTheSettingsChangedWhileItLookedAtFlux(t *testing.T) {
+	for key, value := range map[string]string{"paused": "true", "deploy-key": newKey(t)} {
+		routes := http.NewServeMux()
+		routes.HandleFunc("GET /api/v1/namespaces/own/configmaps/"+storeName, func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = w.Write(encode(tree{"data": tree{key: value}}))
+		})
+		routes.HandleFunc("GET /api/v1/namespaces/"+namespace+"/pods", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("{}")) })
+		server := httptest.NewServer(routes)
+		t.Cleanup(server.Close)
+		client, err := kube.New(&rest.Config{Host: server.URL})
+		must(t, err)
+		p := &pass{keeper: &keeper{api: api{client}, Options: Options{Namespace: "own", Hub: new(hublink.Holder)}}, state: new(state)}
+		if err := p.run(t.Context()); !errors.Is(err, errSettingsChanged) {
+			t.Errorf("%s was set meanwhile, and the pass went on to: %v", key, err)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ package flux
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -97,7 +98,7 @@ func Run(ctx context.Context, client *kube.Client, options Options) error {
 		switch {
 		case ctx.Err() != nil || apierrors.IsUnauthorized(err):
 			return err
-		case apierrors.IsConflict(err):
+		case apierrors.IsConflict(err) || errors.Is(err, errSettingsChanged):
 			changed.ring() // someone else wrote first
 		case wanted || err != nil:
 			k.report(ctx, p.health(ctx, err))

@@ -1,7 +1,9 @@
 package flux
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -23,6 +25,8 @@ type pass struct {
 	relayFailure error
 	findings     findings
 }
+
+var errSettingsChanged = errors.New("the settings changed during the pass")
 
 // A refusal is a reason to leave Flux alone that only a person can remove.
 type refusal struct {
@@ -68,6 +72,10 @@ func (p *pass) prepare(ctx context.Context, offered hubapi.Catalog) (bool, error
 func (p *pass) run(ctx context.Context) (err error) {
 	if p.observation, err = p.observe(ctx, p.state.Good); err != nil {
 		return err
+	}
+	// A pin or a pause that was set before a change to Flux must hold for that change.
+	if current, err := p.loadSettings(ctx); err != nil || current != p.settings {
+		return cmp.Or(err, errSettingsChanged)
 	}
 	p.prepareRelay(ctx)
 	if p.state.Catalog.URL == "" && p.settings.paused {
