@@ -38,6 +38,7 @@ type site struct {
 // newSite leaves the first release on the worker.
 func newSite(t testing.TB) *site {
 	playbook.Install(t)
+	lab.Lock(t, "authority")
 	deb := lab.FirstRelease(t).Deb(t, "lanyard")
 	s := &site{hub: hublab.Start(t), namespace: hublab.Namespace(t), metrics: hublab.FreeAddr(t)}
 	s.hub.Lanyard(t, "cluster", "create", "prod")

@@ -3,7 +3,6 @@ package daily_test
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"strings"
 	"testing"
 
@@ -69,14 +68,7 @@ func decode[T any](t lab.T, result lab.Result) (value T) {
 	return value
 }
 
-func freeAddress(t lab.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
-}
+func freeAddress(t lab.T) string { return "127.0.0.1:" + lab.FreePort(t) }
 
 func (s site) nodes(t *testing.T) {
 	got := s.Try("nodes", s.both)

@@ -139,6 +139,7 @@ func (s site) compared(t *testing.T) {
 }
 
 func (s site) throughHub(t *testing.T) {
+	lab.Lock(t, "authority") // registering would restore the bindings that its scenario deletes
 	hub, cluster := hublab.Start(t), accesslab.Unique("diagnose")
 	hub.Lanyard(t, "cluster", "create", cluster)
 	namespace := hub.Register(t, s.a, cluster)

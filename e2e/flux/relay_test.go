@@ -104,9 +104,12 @@ func (w *world) rotatedDeployKey(t *testing.T) {
 	const publicKey = `go-template={{index .data "identity.pub" | base64decode}}`
 	old := flux(t, "get", "secret/flux-system", "-o", publicKey)
 	printed := w.hub.Lanyard(t, "cluster", "rotate-deploy-key", cluster)
-	key := strings.TrimSpace(flux(t, "get", "secret/flux-system", "-o", publicKey))
-	if key == strings.TrimSpace(old) || !strings.Contains(printed, key) {
-		t.Errorf("Flux had %s and has %s, and the command printed %s", old, key, printed)
-	}
+	var key string
+	lab.Eventually(t, "the new key in Flux", func() error { // which gets it just after the hub
+		if key = strings.TrimSpace(flux(t, "get", "secret/flux-system", "-o", publicKey)); key == strings.TrimSpace(old) || !strings.Contains(printed, key) {
+			return fmt.Errorf("Flux had %s and has %s, and the command printed %s", old, key, printed)
+		}
+		return nil
+	})
 	w.awaitDeployKey(t, key)
 }

@@ -54,6 +54,8 @@ func TestImportByManifest(t *testing.T) {
 	h.Lanyard(t, "cluster", "create", "by-manifest")
 	settings := []string{"--set", "heartbeat=1s", "--set", "key-rotation=3s", "--set", "leader-lease=2s", "--set", "fact-region=eu-west,b", "--set", "tunnel-nodes=" + hublab.NodeLabel("none")}
 	namespace := h.Import(t, "by-manifest", settings...)
+	// kubectl logs fails for a pod that has yet to start, and only the leader is known to run.
+	lab.Kubectl(t, "-n", namespace, "rollout", "status", "deployment/lanyard-cluster", "--timeout="+lab.Patience.String())
 	logs := func() string {
 		return lab.Kubectl(t, "-n", namespace, "logs", "-l", "app.kubernetes.io/name=lanyard-cluster", "--tail=-1")
 	}

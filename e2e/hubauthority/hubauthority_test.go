@@ -95,7 +95,7 @@ func (l laptop) runAnsible(t *testing.T, args ...string) {
 
 func TestHubAuthority(t *testing.T) {
 	playbook.Install(t)
-	lab.Use(t)
+	lab.Lock(t, "authority")
 	provider, released := oidctest.Start(t), lab.FirstRelease(t).Deb(t, "lanyard")
 	hub := hublab.Start(t, "--oidc-issuer", provider.URL, "--oidc-client-id", oidctest.ClientID,
 		"--oidc-client-secret-file", provider.SecretFile, "--oidc-ca", provider.CAFile,

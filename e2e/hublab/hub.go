@@ -41,11 +41,7 @@ type Hub struct {
 // FreeAddr returns a port at lab.Addr that nothing listens on.
 func FreeAddr(t lab.T) string {
 	t.Helper()
-	lab.Need(t)
-	listener, err := net.Listen("tcp", lab.Addr+":0")
-	must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
+	return net.JoinHostPort(lab.Addr, lab.FreePort(t))
 }
 
 // Start runs a hub with nothing prepared. args are more flags for serve, and may override --url, --listen and --data.

@@ -87,6 +87,7 @@ func installHub(t *testing.T, chart, database string, node *lab.Host) (release, 
 func TestChartsFromInstallToUninstall(t *testing.T) {
 	t.Parallel()
 	lab.Program(t, "helm")
+	lab.Lock(t, "authority")
 	lab.Lock(t, "daemonset")
 	// Pods of an earlier run would hold up the namespace's end, as their nodes are gone.
 	lab.Kubectl(t, "delete", "daemonset,pods", "--all", "-n", "lanyard-node", "--force")
@@ -169,6 +170,7 @@ func TestChartsFromInstallToUninstall(t *testing.T) {
 	hubRelease.apply(t, "--set", "existingSecret=lanyard-hub")
 
 	t.Log("uninstall as the refusal said")
+	lab.Lock(t, "nodeaccess") // another scenario's would be a reason to refuse
 	admin.Must(t, "authority", "disable")
 	r.kubectl(t, "delete", "secret", "mine", "lanyard-registration")
 	r.apply(t, "--wait", "--set=daemonset.uninstall=true")

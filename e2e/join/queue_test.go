@@ -51,6 +51,7 @@ func TestQueue(t *testing.T) {
 	h := bareHost(t, lab.OwnDisk)
 	alice := lab.NewKey(t)
 	grantAlice := func(t *testing.T) {
+		lab.Lock(t, "nodeaccess")
 		lab.Apply(t, fmt.Sprintf(`{"apiVersion": "lanyard.dev/v1", "kind": "NodeAccess", "metadata": {"name": %q},
 			"spec": {"keys": [%q], "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": %q}}}}`, c.namespace, alice.Public, h.Name))
 	}

@@ -85,6 +85,7 @@ func awaitGrants(t lab.T, node string, want ...string) {
 }
 
 func TestNodeAccess(t *testing.T) {
+	lab.Lock(t, "nodeaccess")
 	namespace := installClusterRole(t, lab.LoadProductImage(t, "lanyard", lab.ControlPlane(t), lab.SharedWorker(t)), true)
 	host := accesslab.NewNode(t, "")
 	keeper, operator := accesslab.NewUser(t, "lanyard-access-admin"), accesslab.NewUser(t, "lanyard-operator")

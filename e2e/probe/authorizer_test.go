@@ -2,7 +2,6 @@ package probe_test
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,17 +13,6 @@ import (
 	"lanyard.dev/lanyard/e2e/accesslab"
 	"lanyard.dev/lanyard/e2e/lab"
 )
-
-func freePort(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	return port
-}
 
 func start(t *testing.T, program string, args ...string) {
 	t.Helper()
@@ -44,9 +32,9 @@ func TestGuardUnderAlwaysAllow(t *testing.T) {
 	if err := os.WriteFile(in("tokens"), []byte("secret,nobody,1\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	etcd, port := "http://127.0.0.1:"+freePort(t), freePort(t)
+	etcd, port := "http://127.0.0.1:"+lab.FreePort(t), lab.FreePort(t)
 	start(t, "etcd", "--data-dir", in("etcd"), "--unsafe-no-fsync", "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
-		"--listen-peer-urls", "http://127.0.0.1:"+freePort(t))
+		"--listen-peer-urls", "http://127.0.0.1:"+lab.FreePort(t))
 	start(t, "kube-apiserver", "--authorization-mode=AlwaysAllow", "--etcd-servers="+etcd, "--bind-address=127.0.0.1", "--secure-port="+port,
 		"--advertise-address=10.99.0.1", "--cert-dir="+folder, "--token-auth-file="+in("tokens"), "--service-cluster-ip-range=10.96.0.0/24",
 		"--service-account-issuer=https://test.lab", "--service-account-key-file="+in("key"), "--service-account-signing-key-file="+in("key"))

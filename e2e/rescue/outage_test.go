@@ -26,7 +26,8 @@ func TestRescueWhenSSHDIsRuined(t *testing.T) {
 	n.Grant(t, "alice="+key.Public)
 	run := func(program string, args ...string) lab.Result {
 		cmd := exec.Command(program, args...)
-		cmd.Env = append(os.Environ(), "HOME="+home, "XDG_CACHE_HOME=", "XDG_CONFIG_HOME=", "XDG_STATE_HOME=", "LC_ALL=C.UTF-8", "ANSIBLE_SSH_ARGS=-o KexAlgorithms=curve25519-sha256")
+		cmd.Env = append(os.Environ(), "HOME="+home, "XDG_CACHE_HOME=", "XDG_CONFIG_HOME=", "XDG_STATE_HOME=", "LC_ALL=C.UTF-8", "ANSIBLE_SSH_ARGS=-o KexAlgorithms=curve25519-sha256",
+			"LANYARD_WAIT=2m", "LANYARD_API_TIMEOUT=1m")
 		return lab.Capture(cmd)
 	}
 	inventory := run(lab.Binary(t, "lanyard"), "inventory", "--rescue", "-i", key.Path, n.Name)

@@ -199,7 +199,8 @@ func TestExpiryWarnsAndThenEndsSessions(t *testing.T) {
 		t.Errorf("the warning came %s early", early)
 	}
 
-	end := time.Now().Add(3 * time.Second).Truncate(time.Second)
+	// A grant that had ended before the node heard of it would count as revoked.
+	end := time.Now().Add(12 * time.Second).Truncate(time.Second)
 	n.Grant(t, "alice=expiry-time="+stamp(end)+" "+alice.Public, "bob=expiry-time="+stamp(end)+",session-until="+stamp(hour)+" "+bob.Public)
 	n.CutOffFromAPI(t, lab.Reject)
 	for _, s := range slices.Concat(terminals, plain) {

@@ -143,7 +143,7 @@ func TestWhoIsIn(t *testing.T) {
 			t.Errorf("the hook runs, yet certificates are logged: %s", logged)
 		}
 
-		end := time.Now().Add(3 * time.Second).Truncate(time.Second)
+		end := time.Now().Add(10 * time.Second).Truncate(time.Second) // both logins must come first
 		brief := certify("erin", end)
 		ended := make(chan time.Time, 2)
 		for _, server := range n.Servers() {

@@ -7,6 +7,8 @@ import (
 	"lanyard.dev/lanyard/e2e/lab"
 )
 
+const stalled = "test -e /run/nologin; systemctl list-jobs | grep -q 'stall.service *start *running'"
+
 // stall reboots into a boot that waits, before the named unit, until /run/go-on exists.
 func (m machine) stall(t *testing.T, before string) {
 	t.Helper()
@@ -15,6 +17,7 @@ func (m machine) stall(t *testing.T, before string) {
 	m.Run(t, "systemctl enable stall.service")
 	m.PowerCut(t)
 	m.PowerOn(t)
+	lab.Eventually(t, "the boot to stall", func() error { return m.Try(t, stalled).Err() })
 }
 
 func (m machine) awaitGrants(t *testing.T) {
@@ -25,7 +28,7 @@ func (m machine) awaitGrants(t *testing.T) {
 
 func (m machine) isStalled(t *testing.T) {
 	t.Helper()
-	m.Run(t, "test -e /run/nologin; systemctl list-jobs | grep -q 'stall.service *start *running'")
+	m.Run(t, stalled)
 }
 
 func (m machine) finishBoot(t *testing.T) {

@@ -53,8 +53,8 @@ func play(s *stage.Stage) {
 	s.Operator("kubectl -n flux-system get configmap from-git")
 
 	s.Step("Break Flux, and see it repaired")
-	s.Operator("kubectl -n flux-system delete deployment kustomize-controller")
 	s.Operator("kubectl -n flux-system delete configmap from-git")
+	s.Operator("kubectl -n flux-system delete deployment kustomize-controller")
 	hub.Await(s, "prod", "the repair", func(c hubapi.Cluster) bool {
 		return ready(c) && c.Flux.LastRepair != (hubapi.FluxRepair{})
 	})
