@@ -1,6 +1,7 @@
 package sessions
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"os"
@@ -70,37 +71,36 @@ func (p *people) save(path string) error {
 	return atomicfile.Write(path, data, 0o600)
 }
 
-// savePeople writes without the tracker's lock, since this disk may be slow.
+// savePeople returns once the file is current, so that the recorder can name whoever logs in as soon as
+// their grant is confirmed. A write that hangs holds all callers up for one second in all.
 func (t *Tracker) savePeople() {
-	t.savingPeople.Lock()
-	defer t.savingPeople.Unlock()
 	t.mu.Lock()
-	people := t.people
-	t.people.unsaved = false
+	if t.people.unsaved && t.savingPeople == nil {
+		ctx, done := context.WithTimeout(context.Background(), time.Second)
+		t.savingPeople = ctx.Done()
+		go func() {
+			defer done()
+			t.writePeople()
+		}()
+	}
+	saving := t.savingPeople
 	t.mu.Unlock()
-	if people.unsaved {
-		_ = people.save(t.peoplePath())
+	if saving != nil {
+		<-saving
 	}
 }
 
-// publishPeople lets the recorder, which reads the file, name whoever logs in as soon as their grant
-// is confirmed. A disk that hangs delays the confirmation by a second at most.
-func (t *Tracker) publishPeople() {
+func (t *Tracker) writePeople() {
 	t.mu.Lock()
-	unsaved := t.people.unsaved
-	t.mu.Unlock()
-	if !unsaved {
-		return
+	defer t.mu.Unlock()
+	for t.people.unsaved {
+		people := t.people
+		t.people.unsaved = false
+		t.mu.Unlock() // this disk may be slow
+		_ = people.save(t.peoplePath())
+		t.mu.Lock()
 	}
-	saved := make(chan struct{})
-	go func() {
-		defer close(saved)
-		t.savePeople()
-	}()
-	select {
-	case <-saved:
-	case <-time.After(time.Second):
-	}
+	t.savingPeople = nil
 }
 
 // nameUsers fills in the User of the ledger's lines.

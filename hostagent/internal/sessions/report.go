@@ -11,7 +11,7 @@ import (
 // Report judges the sessions by the cache as it is now, ends those that must end, and says what is left.
 // It waits at most patience for sshd's log. The channel closes when there is something else to say.
 func (t *Tracker) Report(patience time.Duration) (receipt.Sessions, <-chan struct{}) {
-	defer t.publishPeople()
+	defer t.savePeople()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.catchUp(sweepInterval)

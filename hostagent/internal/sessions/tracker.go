@@ -50,15 +50,14 @@ type Tracker struct {
 	report    latest.Value[receipt.Sessions]
 	settled   latest.Value[[]receipt.Session]
 
-	// savingPeople is taken before mu, and keeps an older write from landing last.
-	savingPeople sync.Mutex
-
 	mu sync.Mutex
 	memory
 	people        people
 	unsaved       bool
 	cacheStamp    syscall.Stat_t
 	swept, warned time.Time
+	// savingPeople is set while they are written, and closes when that is done or overdue.
+	savingPeople <-chan struct{}
 }
 
 // New takes up what the last agent knew. Call it before the cache can change, so that it also knows

@@ -3,7 +3,9 @@ package sessions
 import (
 	"log/slog"
 	"os"
+	"sync"
 	"testing"
+	"testing/synctest"
 
 	"lanyard.dev/lanyard/hostagent/internal/audit"
 	"lanyard.dev/lanyard/internal/cluster/health"
@@ -26,12 +28,21 @@ func newTracker(t *testing.T, node *kube.Meta, record func(audit.Entry)) *Tracke
 }
 
 func TestTheRecorderCanNameAPersonOnceTheirGrantIsConfirmed(t *testing.T) {
-	node := new(kube.Meta)
-	tracker := newTracker(t, node, func(audit.Entry) {})
-	grant := `# lanyard-grant {"at":"2026-01-01T00:00:00Z","user":"alice@example.com"}` + "\n" + testkeys.Line("alice")
-	node.ResourceVersion, node.Annotations = "1", map[string]string{receipt.GrantPrefix + "team": grant}
-	tracker.Report(0)
-	if got := recallPeople(tracker.peoplePath()).Users["team"][testkeys.Fingerprint("alice")]; got != "alice@example.com" {
-		t.Errorf("the key is on disk as that of %q", got)
-	}
+	// The bubble's clock stands still during a write, however slow the disk.
+	synctest.Test(t, func(t *testing.T) {
+		node := new(kube.Meta)
+		tracker := newTracker(t, node, func(audit.Entry) {})
+		grant := `# lanyard-grant {"at":"2026-01-01T00:00:00Z","user":"alice@example.com"}` + "\n" + testkeys.Line("alice")
+		node.ResourceVersion, node.Annotations = "1", map[string]string{receipt.GrantPrefix + "team": grant}
+		var reporting sync.WaitGroup
+		for range 4 { // the receipt and the tunnel report side by side
+			reporting.Go(func() {
+				tracker.Report(0)
+				if got := recallPeople(tracker.peoplePath()).Users["team"][testkeys.Fingerprint("alice")]; got != "alice@example.com" {
+					t.Errorf("the key is on disk as that of %q", got)
+				}
+			})
+		}
+		reporting.Wait()
+	})
 }
