@@ -19,8 +19,8 @@ func (a *agent) status() nodestatus.Status {
 		status.Refused = append(status.Refused, state.Refused...)
 		status.Connected, status.LastContact, status.Kubeconfig = link.Node != nil, a.keys.LastContact(), link.Credential.Path
 		if link.Node != nil {
-			shown, err := receipt.Of(link.Node.Meta)
-			status.Announced = err == nil && len(shown.SSH.HostKeys) > 0
+			shown, _ := receipt.Of(link.Node.Meta) // none is as good as an empty one
+			status.PublishedHostKeys = shown.SSH.HostKeys
 		}
 		if certificate := link.Credential.Certificate; certificate != nil {
 			status.CredentialExpiry = certificate.NotAfter

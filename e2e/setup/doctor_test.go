@@ -109,10 +109,18 @@ func TestReceiptTellsOfSSHD(t *testing.T) {
 if [ "$*" = 'shadow deploy' ] && [ -e /run/slow ] && grep -q lanyard.service /proc/self/cgroup; then sleep 3; fi
 exec /usr/bin/getent "$@"
 `, 0o755)
-	m.Run(t, "touch /run/slow; lanyard enable --login deploy; rm /run/slow")
-
-	t.Run("the host keys are known once enable has ended, though the agent is slow", func(t *testing.T) {
+	enable := func(t *testing.T) {
+		m.Run(t, "touch /run/slow; lanyard enable --login deploy; rm /run/slow")
 		accesslab.Expect(t, accesslab.Admin(t).Try("known-hosts", m.Name), 0, strings.Fields(m.HostKey(t))[1])
+	}
+
+	t.Run("the host keys are known once enable has ended, though the agent is slow", enable)
+	t.Run("and so are those of a reinstalled machine, whose Node has its old ones", func(t *testing.T) {
+		m.Run(t, "systemctl stop lanyard")
+		old := m.awaitReceipt(t, "a receipt", func(r receipt.Receipt) bool { return len(r.SSH.HostKeys) > 0 })
+		old.SSH.HostKeys = []string{lab.NewKey(t).Public}
+		lab.Kubectl(t, "annotate", "--overwrite", "--as=system:node:"+m.Name, "--as-group=system:nodes", "node", m.Name, receipt.Annotation+"="+old.Encode())
+		enable(t)
 	})
 	t.Run("ports and host keys, from inside the hardened unit", func(t *testing.T) {
 		r := m.ask(t, "first")

@@ -29,7 +29,7 @@ import (
 	"lanyard.dev/lanyard/internal/node/nodestatus"
 )
 
-const announcePatience = 15 * time.Second
+const publishPatience = 15 * time.Second
 
 // Options say what to enable. Only Config is required.
 type Options struct {
@@ -87,19 +87,20 @@ func (c *change) conclude(ctx context.Context, cfg config.Config) {
 		proof := doctor.Prove(ctx, cfg, found)
 		c.Problems, c.Tried = proof.Problems, proof.Tried
 		if found.SSH != nil && len(found.SSH.HostKeys) > 0 {
-			awaitHostKeys(ctx, cfg)
+			awaitHostKeys(ctx, cfg, found.SSH.HostKeys)
 		}
 	}
 	c.Blocked = found.Running && slices.ContainsFunc(c.Problems, func(p health.Problem) bool { return p.Blocking })
 }
 
 // awaitHostKeys lets `lanyard ssh` follow at once. It does not wait for an API server that is out of reach.
-func awaitHostKeys(ctx context.Context, cfg config.Config) {
-	ctx, cancel := context.WithTimeout(ctx, announcePatience)
+func awaitHostKeys(ctx context.Context, cfg config.Config, keys []string) {
+	ctx, cancel := context.WithTimeout(ctx, publishPatience)
 	defer cancel()
 	for {
 		status, err := nodestatus.Read(ctx, cfg.Node)
-		if err != nil || !status.Connected || status.Announced || !backoff.Sleep(ctx, 100*time.Millisecond) {
+		published := slices.ContainsFunc(status.PublishedHostKeys, func(key string) bool { return slices.Contains(keys, key) })
+		if err != nil || !status.Connected || published || !backoff.Sleep(ctx, 100*time.Millisecond) {
 			return
 		}
 	}

@@ -32,8 +32,8 @@ type Status struct {
 	CredentialExpiry time.Time `json:"credentialExpiry,omitzero"`
 	LastContact      time.Time `json:"lastContact,omitzero"`
 	LeaseEnd         time.Time `json:"leaseEnd,omitzero"`
-	// Announced says that the Node has this machine's host keys, without which `lanyard ssh` does not connect.
-	Announced bool `json:"announced,omitempty"`
+	// PublishedHostKeys are those that the Node shows for sshd, and that `lanyard ssh` therefore expects.
+	PublishedHostKeys []string `json:"publishedHostKeys,omitempty"`
 
 	Grants   []Grant           `json:"grants"`
 	Denied   []string          `json:"denied"`
