@@ -134,8 +134,7 @@ func openFleet(c *cli.Context, selection fleet.Selection) (*fleet.Fleet, error) 
 	f.Wait, f.Progress = wait, showProgress(c.App.ErrWriter)
 	f.SkipAgentless = !c.IsSet("wait") // whoever names a time may be waiting for an agent to be installed
 	// Saving is a courtesy here; the commands that depend on it report a failure.
-	reach.Record(client, f, selection)
-	f.Answered = func() { reach.Record(client, f, selection) } // an answer may bring a node's first or new host keys
+	f.Answered = reach.Record(client, f, selection).SaveAnswers
 	return f, nil
 }
 

@@ -46,6 +46,7 @@ func (f *Fleet) await(ctx context.Context, indexes []int, settled func(i int) bo
 		pending[f.Nodes[i].Name] = i
 	}
 	var mu sync.Mutex
+	var answered []kube.Node
 	step, end := f.stage("answered", len(indexes))
 	defer end()
 	see := func(event kube.Event[kube.Node]) {
@@ -60,6 +61,8 @@ func (f *Fleet) await(ctx context.Context, indexes []int, settled func(i int) bo
 			gone[name] = true
 		} else if !settled(i) {
 			return
+		} else {
+			answered = append(answered, f.Nodes[i])
 		}
 		step()
 		if delete(pending, name); len(pending) == 0 {
@@ -72,7 +75,7 @@ func (f *Fleet) await(ctx context.Context, indexes []int, settled func(i int) bo
 	}
 	following.Wait()
 	if f.Answered != nil {
-		f.Answered()
+		f.Answered(answered)
 	}
 	return gone
 }

@@ -62,8 +62,8 @@ type Fleet struct {
 	Record granttext.Record
 	// Progress may be nil.
 	Progress Progress
-	// Answered, unless nil, is called after each wait for agents, when Nodes has their receipts.
-	Answered func()
+	// Answered, unless nil, gets the Nodes whose agents have answered, after each wait for them.
+	Answered func([]kube.Node)
 
 	client    *kube.Client
 	selection Selection

@@ -43,3 +43,16 @@ func Record(client *kube.Client, f *fleet.Fleet, selection fleet.Selection) Foun
 	found.Unsaved = err
 	return found
 }
+
+// SaveAnswers saves Nodes again, since an agent's answer may bring its first or new host keys.
+func (found Found) SaveAnswers(answered []kube.Node) {
+	var nodes []Node
+	for _, node := range answered {
+		if n, err := FromKubernetes(node).Clean(); err == nil {
+			nodes = append(nodes, n)
+		}
+	}
+	if found.Unsaved == nil && len(nodes) > 0 {
+		_ = found.AddressCache.Save(nodes, false) // the command has done its work, and the next one saves again
+	}
+}
