@@ -25,9 +25,14 @@ func (c Cluster) FollowOrders(ctx context.Context) error {
 			}
 		}
 		orders, err := link.Client.JoinOrders(ctx, seen)
-		// An answered order may be one whose end the hub has missed, and then the version stays the same.
-		if err == nil && (orders.Version != seen || slices.ContainsFunc(orders.Orders, func(o hubapi.JoinOrder) bool { return o.Answered })) {
+		switch {
+		case err != nil:
+		case orders.Version != seen:
 			err = c.carryOut(ctx, link.Client, orders.Orders)
+		case slices.ContainsFunc(orders.Orders, func(o hubapi.JoinOrder) bool { return o.Answered }):
+			// The hub may have missed the end of such an order. The pause is for a hub that is stopping, and answers at once.
+			err = c.carryOut(ctx, link.Client, orders.Orders)
+			backoff.Sleep(ctx, time.Second)
 		}
 		if err == nil {
 			seen = orders.Version
