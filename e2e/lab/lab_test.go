@@ -37,6 +37,11 @@ func TestHostWithOwnDisk(t *testing.T) {
 			t.Errorf("stranger: %v", got)
 		}
 	})
+	t.Run("it adds no address where the tests run, which would make Chromium abort a page", func(t *testing.T) {
+		if got := lab.Capture(exec.Command("ip", "-oneline", "address")); !strings.Contains(got.Stdout, lab.Addr) || strings.Contains(got.Stdout, ": host") {
+			t.Error(got)
+		}
+	})
 	t.Run("a power cut loses only what was not synced", func(t *testing.T) {
 		h.Run(t, "echo kept >/synced; sync /synced /; echo lost >/unsynced")
 		h.Reboot(t)

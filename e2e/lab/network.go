@@ -22,6 +22,11 @@ func podSubnet(number int) string { return fmt.Sprintf("10.244.%d.0/24", number)
 func cable(number int) string     { return fmt.Sprintf("host%d", number) }
 func spareName(number int) string { return fmt.Sprintf("h%d", number) }
 
+// plugIn joins $CABLE to the bridge. The cable gets no IPv6 address, since Chromium aborts its requests
+// whenever an address comes or goes.
+const plugIn = `[ ! -e /proc/net/if_inet6 ] || ip -n ` + network + ` link set "$CABLE" addrgenmode none
+ip -n ` + network + ` link set "$CABLE" master br0 up`
+
 func createNetwork() error {
 	// The bridge's own hardware address would otherwise change as hosts come and go. Redirects
 	// would teach hosts routes to pods that outlast them.

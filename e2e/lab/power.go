@@ -22,7 +22,7 @@ ip link add eth0 address "$MAC" type veth peer name "$CABLE" netns "$NETWORK"
 ip link set eth0 up
 ip address add "$ADDRESS/24" dev eth0
 ip route add default via "$GATEWAY"
-ip -n "$NETWORK" link set "$CABLE" master br0 up
+` + plugIn + `
 ip -n "$NETWORK" route replace "$PODS" via "$ADDRESS"
 [ ! -e disk.img ] || mount -o loop,noinit_itable disk.img disk
 mount -t overlay -o lowerdir="$LAYERS",upperdir=disk/upper,workdir=disk/work overlay root

@@ -44,7 +44,7 @@ func (h *Host) patience() time.Duration {
 const virtualPowerScript = `
 for group in $GROUPS_TO_JOIN; do echo $$ >"$group/cgroup.procs"; done
 ip tuntap add "$CABLE" mode tap
-ip link set "$CABLE" master br0 up
+` + plugIn + `
 exec qemu-system-x86_64 -accel tcg -cpu Westmere,+rdrand -m 1024 -nodefaults -display none -no-reboot -serial stdio \
 	-kernel image/vmlinuz \
 	-append "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet security=selinux mitigations=off no_timer_check net.ifnames=0 \
