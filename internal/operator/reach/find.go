@@ -23,13 +23,7 @@ type Found struct {
 // Record saves the Nodes that a selection has found.
 func Record(client *kube.Client, f *fleet.Fleet, selection fleet.Selection) Found {
 	found := Found{Fleet: f, Missing: f.Missing}
-	for _, node := range f.Nodes {
-		if n, err := FromKubernetes(node).Clean(); err != nil {
-			found.Unusable = append(found.Unusable, node.Name)
-		} else {
-			found.Nodes = append(found.Nodes, n)
-		}
-	}
+	found.Nodes, found.Unusable = cleanNodes(f.Nodes)
 	cluster, err := client.Cluster()
 	if err == nil {
 		found.AddressCache, err = cacheOf(cluster)
@@ -46,13 +40,19 @@ func Record(client *kube.Client, f *fleet.Fleet, selection fleet.Selection) Foun
 
 // SaveAnswers saves Nodes again, since an agent's answer may bring its first or new host keys.
 func (found Found) SaveAnswers(answered []kube.Node) {
-	var nodes []Node
-	for _, node := range answered {
-		if n, err := FromKubernetes(node).Clean(); err == nil {
-			nodes = append(nodes, n)
-		}
-	}
+	nodes, _ := cleanNodes(answered)
 	if found.Unsaved == nil && len(nodes) > 0 {
 		_ = found.AddressCache.Save(nodes, false) // the command has done its work, and the next one saves again
 	}
+}
+
+func cleanNodes(all []kube.Node) (nodes []Node, unusable []string) {
+	for _, node := range all {
+		if n, err := FromKubernetes(node).Clean(); err != nil {
+			unusable = append(unusable, node.Name)
+		} else {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes, unusable
 }
