@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -48,6 +49,25 @@ func locked(name string, work func() error) error {
 	}
 	defer file.Close()
 	return work()
+}
+
+// nextFree returns the first number that take accepts, going round from the one that any process got last.
+func nextFree(kind string, first, last int, take func(int) bool) (number int, err error) {
+	err = locked("next-"+kind, func() error {
+		path := statePath("last-" + kind)
+		text, _ := os.ReadFile(path)
+		number, _ = strconv.Atoi(string(text))
+		for range last - first + 1 {
+			if number++; number < first || number > last {
+				number = first
+			}
+			if take(number) {
+				return os.WriteFile(path, []byte(strconv.Itoa(number)), 0o644)
+			}
+		}
+		return errors.New("the lab has no free " + kind)
+	})
+	return number, err
 }
 
 // scenario is one top-level test's hold on the control plane, which its subtests share.

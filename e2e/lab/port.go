@@ -1,9 +1,7 @@
 package lab
 
 import (
-	"errors"
 	"net"
-	"os"
 	"strconv"
 )
 
@@ -17,27 +15,14 @@ const (
 func FreePort(t T) string {
 	t.Helper()
 	Need(t)
-	var port string
-	must(t, locked("port", func() error {
-		last, _ := os.ReadFile(statePath("last-port"))
-		number, _ := strconv.Atoi(string(last))
-		for range lastPort - firstPort + 1 {
-			if number++; number < firstPort || number > lastPort {
-				number = firstPort
-			}
-			port = strconv.Itoa(number)
-			if isFree(port) {
-				return os.WriteFile(statePath("last-port"), []byte(port), 0o644)
-			}
-		}
-		return errors.New("the lab has no free port")
-	}))
-	return port
+	port, err := nextFree("port", firstPort, lastPort, isFree)
+	must(t, err)
+	return strconv.Itoa(port)
 }
 
-func isFree(port string) bool {
+func isFree(port int) bool {
 	for _, host := range []string{Addr, "127.0.0.1"} {
-		listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
+		listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 		if err != nil || listener.Close() != nil {
 			return false
 		}

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 )
@@ -82,26 +81,17 @@ func AddHost(join bool, options ...Option) (*Host, error) {
 // a new host does not meet the Events of the last one.
 func allocate(options []Option) (h *Host, claim *os.File, err error) {
 	reap()
-	err = locked("allocate", func() error {
-		last, _ := os.ReadFile(statePath("last-number"))
-		number, _ := strconv.Atoi(string(last))
-		for range lastSpareNumber - firstSpareNumber + 1 {
-			if number++; number < firstSpareNumber || number > lastSpareNumber {
-				number = firstSpareNumber
-			}
-			if h = hostAt(number, spareName(number)); exists(h.path()) {
-				continue
-			}
-			if claim, err = h.claim(); err != nil {
-				continue
-			}
-			for _, option := range options {
-				option(h)
-			}
-			return os.WriteFile(statePath("last-number"), []byte(strconv.Itoa(number)), 0o644)
+	_, err = nextFree("address", firstSpareNumber, lastSpareNumber, func(number int) bool {
+		if h = hostAt(number, spareName(number)); exists(h.path()) {
+			return false
 		}
-		return errors.New("the lab has no free address")
+		var taken error
+		claim, taken = h.claim()
+		return taken == nil
 	})
+	for _, option := range options {
+		option(h)
+	}
 	return h, claim, err
 }
 
